@@ -1,0 +1,88 @@
+PREFIX ?= /usr/local
+KAFKA_PORT ?= 9092
+CARGO ?= cargo
+export PATH := $(PATH):/usr/sbin
+
+PROGRAM := target/release/bloom-blocklist
+MODULE := target/release/ngx_http_bloom_blocklist_module.so
+VENDORED := target/vendored
+BUILD_MODULE := $(CARGO) build --release --locked -p ngx-http-bloom-blocklist-module
+
+.PHONY: all program module vendored demo kafka lint test test-long fuzz bench deb install clean
+.NOTPARALLEL:
+
+all: program module
+
+program:
+	$(CARGO) build --release --locked
+
+# A cargo run of its own, or the module would be built with the updater's features. The file is
+# replaced, never rewritten, because a running nginx may have it mapped.
+module:
+	@set -e; objs="$${NGINX_BUILD_DIR:-$$(scripts/nginx-headers)}"; set -x; \
+	if [ -n "$$objs" ]; then NGINX_BUILD_DIR="$$(realpath "$$objs")" $(BUILD_MODULE); else env -u NGINX_BUILD_DIR $(BUILD_MODULE) --features vendored; fi
+	@cmp -s target/release/libngx_http_bloom_blocklist_module.so $(MODULE) || install -m 644 target/release/libngx_http_bloom_blocklist_module.so $(MODULE)
+
+# The nginx that the ngx crate carries, and the module for it.
+vendored:
+	env -u NGINX_BUILD_DIR NGX_CONFIGURE_ARGS=--with-http_auth_request_module\ --with-stream_ssl_preread_module \
+		$(BUILD_MODULE) --features vendored --target-dir $(VENDORED)
+
+demo:
+	@scripts/install-deps build nginx
+	@$(MAKE) --no-print-directory all
+	@scripts/demo
+
+kafka:
+	@scripts/install-deps kafka
+	@exec scripts/kafka/run $(KAFKA_PORT)
+
+lint:
+	@scripts/install-deps build nginx lint
+	$(CARGO) fmt --all --check
+	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
+	NGINX_BUILD_DIR="$${NGINX_BUILD_DIR:-$$(scripts/nginx-headers)}" $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target/fuzz-lint -- -D warnings
+	shellcheck .ci/run nginx/config nginx/config.make debian/*.post* $$(grep -rl '^#!/usr/bin/env bash' scripts)
+
+test:
+	@scripts/install-deps build nginx kafka test
+	@scripts/kafka/fetch
+	@$(MAKE) --no-print-directory module vendored
+	$(CARGO) test --locked
+	TEST_NGINX="$$(ls -t $(CURDIR)/$(VENDORED)/release/build/nginx-sys-*/out/objs/nginx | head -n 1)" \
+		TEST_MODULE=$(CURDIR)/$(VENDORED)/release/libngx_http_bloom_blocklist_module.so \
+		$(CARGO) test --locked --test scenarios nginx::
+
+# The same tests at full length: a thousand crashes, a million entries, many more seeds.
+test-long:
+	@scripts/install-deps build nginx kafka test
+	@scripts/kafka/fetch
+	@$(MAKE) --no-print-directory module
+	TEST_LONG=1 $(CARGO) test --locked -- --test-threads=1 --nocapture
+
+# Needs a nightly toolchain and cargo-fuzz. Each target runs for FUZZ_SECONDS.
+FUZZ_SECONDS ?= 600
+fuzz:
+	for target in $$($(CARGO) +nightly fuzz list); do \
+		$(CARGO) +nightly fuzz run $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -dict=fuzz/words.dict || exit; done
+
+# BENCH takes the benchmark's flags: make bench BENCH=--help
+bench:
+	@scripts/install-deps build nginx kafka bench
+	@scripts/kafka/fetch
+	@$(MAKE) --no-print-directory all
+	$(CARGO) bench --locked --bench side_by_side -- $(BENCH)
+
+deb:
+	@scripts/install-deps build nginx deb
+	@$(MAKE) --no-print-directory all
+	scripts/build-debs
+
+# Does not build, so that "make && sudo make install" leaves no file of root's in the checkout.
+install:
+	@test -f $(PROGRAM) -a -f $(MODULE) || $(MAKE) --no-print-directory all
+	PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" scripts/install
+
+clean:
+	rm -rf target

@@ -1,0 +1,213 @@
+//! `check`: verdicts from the map, as a worker gets them, with reasons from the daemon if it is up.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::args::Check;
+use super::output::{self, ClaimJson};
+use super::{Target, input};
+use crate::clock;
+use crate::control::{self, Claim, Request};
+use crate::entry::{Cause, Entry, Parsed, RequestUrl, UrlBuffers};
+use crate::map::{Effect, Follower, NEVER, Value, Verdict};
+use crate::record::entry_set;
+use crate::store::Action;
+
+const ANSWERS_A_BATCH: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Clear,
+    Allowed,
+    Blocked,
+}
+
+impl Outcome {
+    fn as_str(self) -> &'static str {
+        ["clear", "allowed", "blocked"][self as usize]
+    }
+}
+
+pub struct Answer {
+    input: String,
+    pub outcome: Outcome,
+    /// The deciding one first.
+    pub claims: Vec<Claim>,
+}
+
+pub struct Checker {
+    follower: Follower,
+    buffers: UrlBuffers,
+}
+
+impl Checker {
+    pub fn new(target: &Target) -> Result<Self> {
+        Ok(Self { follower: target.follow_map()?, buffers: UrlBuffers::default() })
+    }
+
+    pub fn check_text(&mut self, text: &[u8]) -> Result<Answer> {
+        match Parsed::new(text) {
+            Ok(parsed) => self.check(text, Some(&parsed)),
+            // No entry may be spelled so, but a request may.
+            Err(error)
+                if matches!(error.cause, Cause::Glob | Cause::TooLong | Cause::Space) && is_request(text) =>
+            {
+                self.check(text, None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A URL is taken as it was written, since `..` in it matters. A range is blocked if any part is.
+    fn check(&mut self, text: &[u8], parsed: Option<&Parsed>) -> Result<Answer> {
+        if self.follower.is_stale() {
+            let _ = self.follower.refresh();
+        }
+        let map = self.follower.map().context("there is no map")?;
+        let mut answer = Answer {
+            input: String::from_utf8_lossy(text).into_owned(),
+            outcome: Outcome::Clear,
+            claims: Vec::new(),
+        };
+        let (url, mut values) = (text.trim_ascii(), Vec::new());
+        let request;
+        match parsed {
+            Some(Parsed::Url(_)) | None => {
+                let (host, target) = RequestUrl::split(url.strip_prefix(b"=").unwrap_or(url))
+                    .context("the URL cannot be read")?;
+                request = RequestUrl::new(host, target, &mut self.buffers);
+                values.push(Value::Url(&request));
+            }
+            Some(Parsed::Token(hash)) => {
+                answer.input = Entry::Token(hash).to_string();
+                values.push(Value::Token(hash));
+            }
+            Some(Parsed::Network(net)) => values.push(Value::Address(*net)),
+            Some(Parsed::Range(range)) => values.extend(range.networks().map(Value::Address)),
+        }
+        if text.is_empty() {
+            parsed.inspect(|parsed| parsed.for_each(|entry| answer.input = entry.to_string()));
+        }
+        for value in values {
+            let (verdict, mut matches) =
+                map.explain(value, clock::now()).context("nginx would answer 500")?;
+            let (outcome, decider) = match &verdict {
+                Verdict::Clear => (Outcome::Clear, None),
+                Verdict::Allowed(found) => (Outcome::Allowed, Some(found)),
+                Verdict::Blocked(found) => (Outcome::Blocked, Some(found)),
+            };
+            answer.outcome = answer.outcome.max(outcome);
+            matches.sort_by_key(|found| Some(found) != decider);
+            answer.claims.extend(matches.iter().map(|found| Claim {
+                entry: found.entry(&value),
+                action: if found.terms.effect == Effect::Allow { Action::Allow } else { Action::Block },
+                source: map.source_name(found.terms.source),
+                reason: String::new(),
+                expires: Some(found.terms.expires).filter(|&expires| expires != NEVER),
+                record: None,
+            }));
+        }
+        if answer.claims.len() > 1 {
+            answer.claims = answer.claims.into_iter().unique_by(identity).collect();
+        }
+        Ok(answer)
+    }
+}
+
+fn is_request(text: &[u8]) -> bool {
+    text.starts_with(b"/")
+        || memchr::memmem::find(text, b"://").is_some() && RequestUrl::split(text).is_some()
+}
+
+fn identity(claim: &Claim) -> (String, String, bool) {
+    (claim.entry.clone(), claim.source.clone(), claim.action == Action::Allow)
+}
+
+/// Returns whether any value is blocked.
+pub fn run(target: &Target, args: &Check, out: &mut impl Write) -> Result<bool> {
+    let mut checker = Checker::new(target)?;
+    let mut answers: Vec<_> =
+        args.values.iter().map(|value| checker.check_text(value.as_bytes())).try_collect()?;
+    let mut report = Report { target, json: args.json, any_blocked: false, daemon_is_up: true };
+    if let Some(path) = &args.file {
+        let mut outcome = Ok(());
+        let summary =
+            input::read_list(path, &args.reading, true, input::SKIPS_SHOWN, &mut |text, parsed| {
+                if outcome.is_ok() {
+                    outcome = checker.check(text, Some(parsed)).and_then(|answer| {
+                        answers.push(answer);
+                        if answers.len() < ANSWERS_A_BATCH { Ok(()) } else { report.write(&mut answers, out) }
+                    });
+                }
+            })?;
+        outcome?;
+        summary.ensure_understood().with_context(|| path.display().to_string())?;
+    }
+    report.write(&mut answers, out)?;
+    Ok(report.any_blocked)
+}
+
+struct Report<'a> {
+    target: &'a Target,
+    json: bool,
+    any_blocked: bool,
+    daemon_is_up: bool,
+}
+
+#[derive(Serialize)]
+struct AnswerJson<'a> {
+    input: &'a str,
+    verdict: &'static str,
+    matches: Vec<ClaimJson<'a>>,
+}
+
+impl Report<'_> {
+    fn write(&mut self, answers: &mut Vec<Answer>, out: &mut impl Write) -> Result<()> {
+        let (details, now) = (self.details(answers)?, clock::now());
+        for Answer { input, outcome, claims } in answers.drain(..) {
+            self.any_blocked |= outcome == Outcome::Blocked;
+            let detailed = claims.iter().flat_map(|claim| {
+                details.get(&identity(claim)).map_or(std::slice::from_ref(claim), Vec::as_slice)
+            });
+            if self.json {
+                output::json_line(
+                    out,
+                    &AnswerJson {
+                        input: &input,
+                        verdict: outcome.as_str(),
+                        matches: detailed.map(Into::into).collect(),
+                    },
+                )?;
+            } else {
+                writeln!(out, "{:7}  {}", outcome.as_str(), crate::entry::escape_controls(&input))?;
+                output::table(
+                    out,
+                    "         by ",
+                    &detailed.map(|claim| output::claim_row(claim, now)).collect_vec(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn details(&mut self, answers: &[Answer]) -> Result<HashMap<(String, String, bool), Vec<Claim>>> {
+        let spellings =
+            answers.iter().flat_map(|answer| &answer.claims).map(|claim| &claim.entry).collect_vec();
+        let (true, Ok(entries)) = (self.daemon_is_up && !spellings.is_empty(), entry_set(&spellings, true))
+        else {
+            return Ok(HashMap::new());
+        };
+        let request = Request::Explain { zone: self.target.zone.clone(), entries };
+        let claims = control::ask::<Vec<Claim>>(&self.target.socket(), &request).unwrap_or_else(|error| {
+            self.daemon_is_up = false;
+            let _ = writeln!(std::io::stderr(), "note: no reasons are shown, because {error:#}");
+            Vec::new()
+        });
+        Ok(claims.into_iter().into_group_map_by(identity))
+    }
+}

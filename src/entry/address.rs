@@ -1,0 +1,164 @@
+//! Addresses, networks and ranges.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
+
+use super::{Cause, Parsed, number, split_once};
+
+/// Addresses from `first` to `last`, both of one family.
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    first: IpAddr,
+    last: IpAddr,
+}
+
+impl From<IpNet> for Range {
+    #[inline]
+    fn from(net: IpNet) -> Self {
+        Self { first: net.network(), last: net.broadcast() }
+    }
+}
+
+impl Range {
+    fn new(first: IpAddr, last: IpAddr) -> Result<Self, Cause> {
+        if first.is_ipv4() != last.is_ipv4() {
+            Err(Cause::MixedRange)
+        } else if first > last {
+            Err(Cause::BackwardRange)
+        } else {
+            Ok(Self { first, last })
+        }
+    }
+
+    pub fn networks(&self) -> impl Iterator<Item = IpNet> + use<> {
+        let subnets: IpSubnets = match (self.first, self.last) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => Ipv4Subnets::new(first, last, 0).into(),
+            (first, last) => Ipv6Subnets::new(to_v6(first), to_v6(last), 0).into(),
+        };
+        // An IPv6 range covers no IPv4 client, even where it spans the mapped addresses.
+        subnets.filter(|net| unmap(*net) == *net)
+    }
+
+    #[inline]
+    pub(super) fn too_broad(&self) -> Option<&'static str> {
+        let span = to_v6(self.last).to_bits() - to_v6(self.first).to_bits();
+        match self.first {
+            IpAddr::V4(_) => (span >> 24 != 0).then_some("wider than an IPv4 /8"),
+            IpAddr::V6(_) => (span >> 112 != 0).then_some("wider than an IPv6 /16"),
+        }
+    }
+}
+
+#[inline]
+fn to_v6(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    }
+}
+
+fn unmap(net: IpNet) -> IpNet {
+    match (net, net.addr().to_canonical()) {
+        (IpNet::V6(v6), IpAddr::V4(v4)) => Ipv4Net::new_assert(v4, v6.prefix_len() - 96).into(),
+        _ => net,
+    }
+}
+
+/// An address or a network with nothing odd about it, which is what most lines of most lists are.
+#[inline]
+pub fn quick_network(text: &[u8]) -> Option<IpNet> {
+    if let Some(v4) = parse_v4(text) {
+        return Some(IpAddr::V4(v4).into());
+    }
+    match split_once(text, b'/') {
+        (head, Some(length)) => network(parse_bare(head)?, length).ok(),
+        (head, None) => parse_address(head).map(IpNet::from),
+    }
+}
+
+/// Reads an address, a network or a range. `None` leaves the text to the other kinds of entry.
+#[inline]
+pub(super) fn parse(text: &[u8]) -> Option<Result<Parsed, Cause>> {
+    if let Some(net) = quick_network(text) {
+        return Some(Ok(Parsed::Network(net)));
+    }
+    if let (head, Some(length)) = split_once(text, b'/') {
+        if !is_length_like(length) {
+            return None;
+        }
+        return match parse_bare(head) {
+            Some(address) => Some(network(address, length).map(Parsed::Network)),
+            None => is_v6_like(head).then_some(Err(Cause::Ipv6)),
+        };
+    }
+    if let Some(address) = parse_client(text) {
+        return Some(Ok(Parsed::Network(address.into())));
+    }
+    if let (first, Some(last)) = split_once(text, b'-')
+        && let (Some(first), Some(last)) =
+            (parse_address(first.trim_ascii()), parse_address(last.trim_ascii()))
+    {
+        return Some(Range::new(first, last).map(Parsed::Range));
+    }
+    is_v6_like(text).then_some(Err(Cause::Ipv6))
+}
+
+/// Whether this, after an address and a slash, was meant as a prefix length or a netmask.
+pub(super) fn is_length_like(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_digit() || b"+-.".contains(byte))
+}
+
+fn is_v6_like(text: &[u8]) -> bool {
+    text.iter().filter(|&&byte| byte == b':').count() >= 2
+        && text.iter().all(|byte| byte.is_ascii_hexdigit() || b":.[]-".contains(byte))
+}
+
+fn network(address: IpAddr, length: &[u8]) -> Result<IpNet, Cause> {
+    let net = match parse_v4(length) {
+        Some(mask) if address.is_ipv4() => IpNet::with_netmask(address, mask.into()).or(Err(Cause::Netmask)),
+        _ => number(length)
+            .and_then(|length| IpNet::new(address, length).ok())
+            .ok_or(Cause::PrefixLength(IpNet::from(address).max_prefix_len())),
+    };
+    Ok(unmap(net?.trunc()))
+}
+
+/// An address as proxies write it: perhaps in brackets, perhaps with a port.
+pub fn parse_client(text: &[u8]) -> Option<IpAddr> {
+    parse_address(text).or_else(|| {
+        let colon = memchr::memrchr(b':', text)?;
+        let (address, port) = (&text[..colon], &text[colon + 1..]);
+        number::<u16>(port)?;
+        if address.starts_with(b"[") { parse_address(address) } else { parse_v4(address).map(IpAddr::V4) }
+    })
+}
+
+/// An address with no port; `::ffff:a.b.c.d` is the IPv4 address.
+pub fn parse_address(text: &[u8]) -> Option<IpAddr> {
+    parse_bare(text).map(|address| address.to_canonical())
+}
+
+fn parse_bare(text: &[u8]) -> Option<IpAddr> {
+    if let Some(v4) = parse_v4(text) {
+        return Some(v4.into());
+    }
+    let text = text.strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]")).unwrap_or(text);
+    str::from_utf8(text).ok()?.parse::<Ipv6Addr>().ok().map(IpAddr::V6)
+}
+
+/// Unlike the standard library's parser, this takes zero-padded octets, as decimal.
+#[inline]
+pub(super) fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
+    let (mut address, mut octet, mut digits, mut dots) = (0u32, 0u32, 0, 0);
+    for &byte in text {
+        match byte {
+            b'0'..=b'9' if digits < 3 => (octet, digits) = (octet * 10 + u32::from(byte - b'0'), digits + 1),
+            b'.' if digits > 0 && octet < 256 && dots < 3 => {
+                (address, octet, digits, dots) = (address << 8 | octet, 0, 0, dots + 1);
+            }
+            _ => return None,
+        }
+    }
+    (dots == 3 && digits > 0 && octet < 256).then(|| Ipv4Addr::from_bits(address << 8 | octet))
+}

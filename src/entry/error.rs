@@ -1,0 +1,89 @@
+//! Why a spelling is not an entry.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is longer than the limit of 16 KiB")]
+    TooLong,
+    #[error("an IPv4 address is four numbers from 0 to 255, and a host name cannot end in a number")]
+    Ipv4,
+    #[error("it is not a valid IPv6 address")]
+    Ipv6,
+    #[error("the prefix length after the slash must be a number from 0 to {0}")]
+    PrefixLength(u8),
+    #[error("the netmask is not a run of ones followed by zeros")]
+    Netmask,
+    #[error("the range ends before it starts")]
+    BackwardRange,
+    #[error("the range mixes IPv4 and IPv6")]
+    MixedRange,
+    #[error("\"=\" marks an exact path, and cannot precede an address")]
+    ExactAddress,
+    #[error("the port is not a number from 0 to 65535")]
+    Port,
+    #[error("the URL has no host")]
+    NoHost,
+    #[error("a host needs a dot or a scheme, and a path starts with \"/\"")]
+    NoDot,
+    #[error("it looks like a mail address; write the host alone, or a URL with its scheme")]
+    MailAddress,
+    #[error("the host has an empty label")]
+    EmptyLabel,
+    #[error("the host is longer than {} bytes", super::url::MAX_HOST_LEN)]
+    LongHost,
+    #[error("a host cannot contain {0:?}")]
+    HostCharacter(char),
+    #[error("the host is not a valid international domain name")]
+    Idna,
+    #[error("there are no globs: \"*\" can only start a host (*.example.com) or end a path (/admin/*)")]
+    Glob,
+    #[error("it contains a space or a control character; in a path, write a space as %20")]
+    Space,
+    #[error("the token is empty")]
+    EmptyToken,
+    #[error("\"token-sha256:\" must be followed by 64 hexadecimal digits")]
+    TokenHash,
+    #[error("it is too broad ({0}); if that is meant, use --force, or set force to true")]
+    TooBroad(&'static str),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("invalid entry {quoted}: {cause}")]
+pub struct EntryError {
+    quoted: String,
+    pub cause: Cause,
+}
+
+impl EntryError {
+    #[cold]
+    pub fn new(text: &[u8], cause: Cause) -> Self {
+        Self { quoted: quote(text), cause }
+    }
+}
+
+/// Someone's text, fit for a message: quoted, escaped, shortened, and less any token's secret.
+pub fn quote(text: &[u8]) -> String {
+    let (shown, more) = abridge(text, 120);
+    format!("{shown:?}{more}")
+}
+
+/// The same for a sentence that may have someone's text in it.
+pub fn printable(text: &str) -> String {
+    let (shown, more) = abridge(text.as_bytes(), 400);
+    escape_controls(&shown) + more
+}
+
+/// Leaves nothing that could start a line in a log, or drive a terminal.
+pub fn escape_controls(text: &str) -> String {
+    let escape = |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
+    text.chars().map(escape).collect()
+}
+
+fn abridge(text: &[u8], limit: usize) -> (String, &'static str) {
+    const SECRET: &[u8] = b"token:";
+    let head = &text[..text.len().min(limit)];
+    let secret_at = head.windows(SECRET.len()).position(|window| window.eq_ignore_ascii_case(SECRET));
+    let shown = secret_at.map_or(head, |at| &head[..at + SECRET.len()]);
+    (String::from_utf8_lossy(shown).into_owned(), if shown.len() < text.len() { "..." } else { "" })
+}

@@ -1,0 +1,235 @@
+//! The URL of a request, read by the same rules as the URL of an entry.
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::io::Write;
+use std::net::IpAddr;
+use std::ops::Range;
+
+use percent_encoding::percent_decode;
+
+use super::url::{MAX_HOST_LEN, Parts, split_port};
+use super::{Cause, parse_address};
+
+/// Room that [`RequestUrl`] reuses, so that a warm worker allocates nothing.
+#[derive(Default)]
+pub struct UrlBuffers {
+    host: Vec<u8>,
+    decoded: Vec<u8>,
+    readings: [Vec<u8>; RequestUrl::MAX_READINGS],
+    params: RefCell<Params>,
+}
+
+pub struct RequestUrl<'a> {
+    pub host: &'a [u8],
+    readings: [&'a [u8]; RequestUrl::MAX_READINGS],
+    reading_count: usize,
+    query: &'a [u8],
+    params: &'a RefCell<Params>,
+    params_are_read: Cell<bool>,
+}
+
+impl<'a> RequestUrl<'a> {
+    pub const MAX_READINGS: usize = 3;
+
+    /// From a host with no port, and the path and query as the client sent them.
+    #[inline]
+    pub fn new(host: &'a [u8], target: &'a [u8], buffers: &'a mut UrlBuffers) -> Self {
+        let UrlBuffers { host: host_buffer, decoded, readings: reading_buffers, params } = buffers;
+        let host = if is_plain_host(host) {
+            host
+        } else {
+            host_buffer.clear();
+            // A name that IDNA refuses is still below its parent, so it is kept as it came.
+            let _ = write_host(host, host_buffer);
+            host_buffer
+        };
+
+        let (path_len, plain) = scan_path(target);
+        let (path, rest) = target.split_at(path_len);
+        let query = rest.strip_prefix(b"?").unwrap_or_default();
+        let (mut readings, mut reading_count) = ([path.strip_suffix(b"/").unwrap_or(path); 3], 1);
+        if !plain {
+            decoded.clear();
+            decoded.extend(percent_decode(path));
+            let climbs = decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
+            let ways = &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }];
+            reading_count = 0;
+            for (&dots, buffer) in ways.iter().zip(reading_buffers) {
+                buffer.clear();
+                write_path(decoded, dots, buffer);
+                if !readings[..reading_count].contains(&&buffer[..]) {
+                    readings[reading_count] = buffer;
+                    reading_count += 1;
+                }
+            }
+        }
+        Self { host, readings, reading_count, query, params, params_are_read: Cell::new(false) }
+    }
+
+    /// Cuts a URL written out, as in a `Referer`, into host and target. It may lack either one.
+    pub fn split(text: &[u8]) -> Option<(&[u8], &[u8])> {
+        if text.starts_with(b"/") {
+            return Some((b"", text));
+        }
+        let parts = Parts::new(text);
+        let (host, _) = split_port(parts.authority);
+        let readable = !host.is_empty() && !host.iter().any(|byte| *byte <= b' ' || b"\"<>\\".contains(byte));
+        readable.then_some((host, parts.target))
+    }
+
+    /// The ways the path may be understood: just one, unless it has `..` segments.
+    #[inline]
+    pub fn readings(&self) -> &[&'a [u8]] {
+        &self.readings[..self.reading_count]
+    }
+
+    /// Bytes that a lookup may have to walk.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.host.len() + self.query.len() + self.readings().iter().map(|path| path.len()).sum::<usize>()
+    }
+
+    #[inline]
+    pub fn has_query(&self) -> bool {
+        !self.query.is_empty()
+    }
+
+    /// Read on first use: few paths have an entry with parameters.
+    pub fn params(&self) -> Ref<'a, Params> {
+        if !self.params_are_read.replace(true) {
+            self.params.borrow_mut().read(super::split_once(self.query, b'#').0);
+        }
+        self.params.borrow()
+    }
+}
+
+#[inline]
+fn is_plain_host(host: &[u8]) -> bool {
+    host.last().is_none_or(u8::is_ascii_lowercase)
+        && host.iter().fold(true, |plain, byte| plain & byte.is_ascii() & !byte.is_ascii_uppercase())
+}
+
+/// The length of the target's path, and whether that path can be used as it stands.
+#[inline]
+fn scan_path(target: &[u8]) -> (usize, bool) {
+    let len = memchr::memchr2(b'?', b'#', target).unwrap_or(target.len());
+    let path = &target[..len];
+    // No early exit, so that the loop is vectorised.
+    let odd = path.iter().zip(path.get(1..).unwrap_or_default()).fold(false, |odd, (&byte, &next)| {
+        odd | (byte == b'%') | ((byte == b'/') & ((next == b'/') | (next == b'.')))
+    });
+    (len, !odd && path.first().is_none_or(|&byte| byte == b'/'))
+}
+
+/// Appends the host in canonical form, and says whether it is an address.
+pub(super) fn write_host(host: &[u8], out: &mut Vec<u8>) -> Result<bool, Cause> {
+    let converted = (!host.is_ascii()).then(|| {
+        (host.len() <= MAX_HOST_LEN)
+            .then(|| idna::domain_to_ascii_cow(host, idna::AsciiDenyList::EMPTY).ok())?
+    });
+    let host = converted.as_ref().and_then(|name| name.as_deref()).map_or(host, str::as_bytes);
+    let host = host.strip_suffix(b".").unwrap_or(host);
+    let address =
+        host.last().filter(|last| last.is_ascii_digit() || **last == b']').and_then(|_| parse_address(host));
+    let _ = match address {
+        Some(IpAddr::V4(v4)) => write!(out, "{v4}"),
+        Some(IpAddr::V6(v6)) => write!(out, "[{v6}]"),
+        None => {
+            out.extend(host.iter().map(u8::to_ascii_lowercase));
+            Ok(())
+        }
+    };
+    if converted == Some(None) { Err(Cause::Idna) } else { Ok(address.is_some()) }
+}
+
+/// What a `..` segment does.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dots {
+    /// It takes away the segment before it.
+    Resolve,
+    /// It stays, as for an upstream that is handed the raw path.
+    Keep,
+    /// It may take away an empty segment, as with `merge_slashes off`.
+    ResolveUnmerged,
+}
+
+/// Appends the segments of a decoded path, each after a slash, with no empty one.
+pub(super) fn write_path(decoded: &[u8], dots: Dots, out: &mut Vec<u8>) {
+    let root = out.len();
+    for segment in decoded.split(|&byte| byte == b'/') {
+        match segment {
+            b"." => {}
+            b"" if dots != Dots::ResolveUnmerged => {}
+            b".." if dots != Dots::Keep => {
+                out.truncate(root + memchr::memrchr(b'/', &out[root..]).unwrap_or(0))
+            }
+            _ => {
+                out.push(b'/');
+                out.extend_from_slice(segment);
+            }
+        }
+    }
+    if dots == Dots::ResolveUnmerged {
+        out.dedup_by(|next, previous| (*previous, *next) == (b'/', b'/'));
+        out.pop_if(|last| *last == b'/');
+    }
+}
+
+/// The segments of a path that [`write_path`] wrote, each with the slash before it.
+#[inline]
+pub(crate) fn segments(mut path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let len = memchr::memchr(b'/', path.get(1..)?).map_or(path.len(), |at| at + 1);
+        path.split_off(..len)
+    })
+}
+
+/// The parameters of a query: decoded, sorted and distinct.
+#[derive(Default)]
+pub struct Params {
+    bytes: Vec<u8>,
+    spans: Vec<Range<usize>>,
+    stems: RefCell<Vec<(usize, u64)>>,
+}
+
+impl Params {
+    pub(super) fn read(&mut self, query: &[u8]) {
+        let Self { bytes, spans, .. } = self;
+        bytes.clear();
+        spans.clear();
+        for param in query.split(|&byte| byte == b'&').filter(|param| !param.is_empty()) {
+            let start = bytes.len();
+            for word in param.split(|&byte| byte == b'+') {
+                bytes.extend(percent_decode(word));
+                bytes.push(b' ');
+            }
+            bytes.pop();
+            spans.push(start..bytes.len());
+        }
+        spans.sort_unstable_by_key(|span| &bytes[span.clone()]);
+        spans.dedup_by_key(|span| &bytes[span.clone()]);
+    }
+
+    /// An empty stack of parameters and their hashes, kept here so that a lookup allocates none.
+    pub(crate) fn stems(&self) -> RefMut<'_, Vec<(usize, u64)>> {
+        let mut stems = self.stems.borrow_mut();
+        stems.clear();
+        stems
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[self.spans[index].clone()]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}

@@ -1,0 +1,254 @@
+//! JSON and JSON Lines, in whatever shape: the addresses are found by the keys they stand under.
+
+use std::fmt;
+use std::io::{BufReader, Read};
+
+use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+
+use super::text::is_comment;
+use super::{
+    ADDRESS_WORDS, ALLOW_WORDS, Column, FIRST_WORDS, LAST_WORDS, LineFormat, NOT_A_BLOCK, Output, has_word,
+    is_any_of, parse_field,
+};
+use crate::entry::{MAX_LEN, printable, put_counted, quote, take_counted};
+
+/// Texts wait here until their object has ended, since a later key may say that they are allows.
+#[derive(Default)]
+struct Found {
+    /// Each after a byte that says whether it blocks.
+    texts: Vec<u8>,
+    /// The top-level key, if any, that says the document is an error report.
+    complaint: Option<String>,
+    has_list: bool,
+    doubt: Option<String>,
+}
+
+impl Found {
+    fn push(&mut self, text: &str) {
+        put_counted(&mut self.texts, &[b"+", &text.as_bytes()[..text.len().min(MAX_LEN + 1)]].concat());
+    }
+
+    fn mark_as_allows(&mut self, mut at: usize) {
+        while let Some(&[high, low]) = self.texts.get(at..at + 2) {
+            self.texts[at + 2] = b'-';
+            at += 2 + usize::from(u16::from_be_bytes([high, low]));
+        }
+    }
+
+    fn deliver(self, out: &mut Output<'_>) {
+        let mut rest = &self.texts[..];
+        while let Some([mark, text @ ..]) = take_counted(&mut rest) {
+            if *mark == b'+' {
+                out.entry(text)
+            } else {
+                out.skip(text, &format_args!("{NOT_A_BLOCK}; set column to read it anyway"))
+            }
+        }
+    }
+}
+
+struct Walk<'a> {
+    found: &'a mut Found,
+    column: Option<&'a str>,
+    /// The key that this value, or the array it is in, stands under.
+    key: Option<&'a str>,
+    depth: usize,
+}
+
+/// What a value turned out to be, as far as its parent cares.
+enum Seen {
+    Text(String),
+    /// Null, false, zero or empty.
+    Nothing,
+    Something,
+}
+
+impl Walk<'_> {
+    fn inner<'b>(&'b mut self, key: Option<&'b str>) -> Walk<'b> {
+        Walk { found: self.found, column: self.column, key, depth: self.depth + 1 }
+    }
+
+    /// Takes the address among an object's own strings.
+    fn choose(&mut self, fields: &[(String, String)]) {
+        if let Some(column) = self.column {
+            return fields
+                .iter()
+                .filter(|(key, _)| key == column)
+                .for_each(|(_, text)| self.found.push(text));
+        }
+        let named =
+            |words| fields.iter().find(|(key, text)| has_word(key.as_bytes(), words) && is_address(text));
+        if let (Some((_, first)), Some((_, last))) = (named(FIRST_WORDS), named(LAST_WORDS)) {
+            return self.found.push(&format!("{first}-{last}"));
+        }
+        let keyed = || fields.iter().filter(|(key, _)| has_word(key.as_bytes(), ADDRESS_WORDS));
+        let addresses = keyed().filter(|(_, text)| is_address(text)).collect_vec();
+        if !addresses.iter().map(|(_, text)| text.contains(':')).all_unique() {
+            let keys = addresses.iter().map(|(key, _)| quote(key.as_bytes())).join(", ");
+            self.found.doubt =
+                Some(format!("it is not clear which key has the entries; set column to one of {keys}"));
+        }
+        // With no good address, one that only looks like it is passed on, to be reported.
+        let bad = keyed().find(|(_, text)| addresses.is_empty() && resembles_address(text));
+        addresses.into_iter().chain(bad).for_each(|(_, text)| self.found.push(text));
+    }
+}
+
+fn is_address(text: &str) -> bool {
+    parse_field(text.as_bytes()).is_some_and(|parsed| parsed.is_address())
+}
+
+fn resembles_address(text: &str) -> bool {
+    !text.is_empty() && parse_field(text.as_bytes()).is_none()
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = Seen;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Seen, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = Seen;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Seen, E> {
+        Ok(Seen::Nothing)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Seen, E> {
+        Ok(if value { Seen::Something } else { Seen::Nothing })
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Seen, E> {
+        self.visit_bool(value != 0)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Seen, E> {
+        Ok(Seen::Something)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Seen, E> {
+        Ok(Seen::Something)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Seen, E> {
+        Ok(if text.is_empty() { Seen::Nothing } else { Seen::Text(text.to_owned()) })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Seen, A::Error> {
+        let (key, mut seen) = (self.key, Seen::Nothing);
+        while let Some(item) = items.next_element_seed(self.inner(key))? {
+            (seen, self.found.has_list) = (Seen::Something, true);
+            let Seen::Text(text) = item else { continue };
+            let wanted = match (self.column, key) {
+                (_, None) => true,
+                (Some(column), Some(key)) => column == key,
+                (None, Some(key)) => {
+                    is_address(&text) || has_word(key.as_bytes(), ADDRESS_WORDS) && resembles_address(&text)
+                }
+            };
+            if wanted {
+                self.found.push(&text);
+            }
+        }
+        Ok(seen)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Seen, A::Error> {
+        let (start, mut fields, mut allows) = (self.found.texts.len(), Vec::new(), false);
+        let by_keys = self.column.is_none();
+        while let Some(key) = object.next_key::<String>()? {
+            let (value_start, is_entry) = (self.found.texts.len(), by_keys && is_address(&key));
+            let value = object.next_value_seed(self.inner(Some(&key)))?;
+            if is_entry {
+                self.found.texts.truncate(value_start);
+                self.found.push(&key);
+            }
+            let says_allow = matches!(&value, Seen::Text(text) if is_any_of(text.as_bytes(), ALLOW_WORDS));
+            let named_allow = by_keys && has_word(key.as_bytes(), ALLOW_WORDS);
+            if named_allow || is_entry && says_allow {
+                self.found.mark_as_allows(value_start);
+            }
+            let flagged =
+                named_allow && matches!(value, Seen::Something) && self.found.texts.len() == value_start;
+            allows |= by_keys && !is_entry && (says_allow || flagged && self.depth > 0);
+            if self.depth == 0
+                && is_any_of(key.as_bytes(), &["error", "errors", "message"])
+                && !matches!(value, Seen::Nothing)
+            {
+                self.found.complaint.get_or_insert(key.to_ascii_lowercase());
+            }
+            if let (Seen::Text(text), false) = (value, is_entry || named_allow) {
+                fields.push((key, text));
+            }
+        }
+        self.choose(&fields);
+        if allows {
+            self.found.mark_as_allows(start);
+        }
+        Ok(Seen::Something)
+    }
+}
+
+fn walk<'de, R: serde_json::de::Read<'de>>(
+    mut json: serde_json::Deserializer<R>,
+    out: &Output<'_>,
+) -> Result<Found> {
+    let column = match &out.options.column {
+        Some(Column::Number(number)) => bail!("in JSON, column is the name of a key, not {number}"),
+        Some(Column::Name(name)) => Some(name.as_str()),
+        None => None,
+    };
+    let mut found = Found::default();
+    let walked = Walk { found: &mut found, column, key: None, depth: 0 }
+        .deserialize(&mut json)
+        .and_then(|_| json.end());
+    walked.map_err(|error| match error.is_io() {
+        true => std::io::Error::from(error).into(),
+        false => anyhow!("bad JSON: {}", printable(&error.to_string())),
+    })?;
+    Ok(found)
+}
+
+pub fn read_document(input: impl Read, out: &mut Output<'_>) -> Result<()> {
+    let found = walk(serde_json::Deserializer::from_reader(BufReader::new(input)), out)?;
+    match (&found.doubt, &found.complaint) {
+        (_, Some(key)) if key != "message" || !found.has_list => {
+            bail!("it is a JSON error report, with a top-level {key:?}")
+        }
+        (Some(doubt), _) => bail!("{doubt}"),
+        _ if found.texts.is_empty() && found.has_list => {
+            bail!("no addresses were found in the JSON; set column to the key that has the entries")
+        }
+        _ => found.deliver(out),
+    }
+    Ok(())
+}
+
+pub struct LineReader;
+
+impl LineFormat for LineReader {
+    fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
+        if !line.is_empty() && !is_comment(line) {
+            match walk(serde_json::Deserializer::from_slice(line), out) {
+                Ok(Found { doubt: Some(doubt), .. }) => bail!("line {}: {doubt}", out.line),
+                Ok(found)
+                    if found.texts.is_empty() && memchr::memmem::find(line, b"\"metadata\"").is_none() =>
+                {
+                    out.skip(line, &"it has no address; set column to the key that has the entries");
+                }
+                Ok(found) => found.deliver(out),
+                Err(error) => out.skip(line, &error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! The map: one zone's entries in shared memory, with one writer and any number of readers.
+//!
+//! A counting Bloom [`filter`] answers most lookups from one cache line, and an exact [`table`]
+//! confirms its hits. `docs/design.md` has the byte layout and the publishing protocol.
+
+mod file;
+mod filter;
+mod format;
+mod key;
+mod lookup;
+mod mapping;
+mod memory;
+mod reader;
+mod table;
+mod terms;
+mod writer;
+
+pub use file::{FileId, Follower, OpenError, Predecessor};
+pub use filter::Filter;
+pub use format::{FormatError, Secrets, VERSION};
+pub use mapping::{Mapping, WritableMapping, release_free_memory};
+pub use memory::Memory;
+pub use reader::{Map, Match, Probes, Unfinished, Value, Verdict};
+pub use terms::{Effect, NEVER, Terms};
+pub use writer::{Census, Loader, MapWriter, Plan};
+
+/// Where the updater publishes, and nginx looks, unless told otherwise.
+pub const DEFAULT_DIR: &str = "/run/bloom-blocklist";
+
+pub fn path_in(dir: &std::path::Path, zone: &str) -> std::path::PathBuf {
+    dir.join(format!("{zone}.map"))
+}

@@ -1,0 +1,249 @@
+//! Where an entry is filed. Reader and writer both derive anchors here, and nowhere else.
+
+use std::hash::Hasher;
+
+use ipnet::IpNet;
+use siphasher::sip128::{Hasher128, SipHasher24};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::format::{self, Secrets};
+use super::memory::{Memory, spread};
+use super::table::{Anchor, TableId};
+use crate::entry::TokenHash;
+
+/// An address family. A network is filed under an *anchor* up to three bits shorter than itself,
+/// so a client is looked up once for each *level* in use, not once for each prefix length.
+pub trait Family: Copy {
+    /// Header word with a bit for each level in use.
+    const LEVELS: usize;
+    const ALL_LEVELS: u64;
+
+    /// Level 0 is the whole address, and higher levels are shorter.
+    fn anchor_len(level: u32) -> u8;
+
+    fn anchor(self, len: u8, secrets: &Secrets) -> Anchor;
+
+    /// The three bits after the first `len`.
+    fn bits_after(self, len: u8) -> u8;
+
+    /// Those of the zone's levels that may have a network around this address.
+    fn guided(self, memory: &impl Memory, levels: u64) -> u64;
+
+    fn guide_word(self) -> usize;
+
+    /// Makes `guided` include the level for every address of the network.
+    fn mark_guide(self, memory: &impl Memory, len: u8, level: u32);
+
+    fn level(len: u8) -> u32 {
+        (0..Self::ALL_LEVELS.count_ones()).find(|&level| Self::anchor_len(level) <= len).unwrap_or(0)
+    }
+
+    /// Which network under its anchor this is: its further bits, after a leading 1.
+    #[inline]
+    fn variant(self, anchor_len: u8, len: u8) -> u8 {
+        (8 | self.bits_after(anchor_len)) >> (3 - (len - anchor_len))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct V4(pub u32);
+
+impl V4 {
+    /// Levels from here on share the last bit of a guide byte.
+    const WIDE: u32 = 7;
+}
+
+impl Family for V4 {
+    const LEVELS: usize = format::V4_LEVELS;
+    const ALL_LEVELS: u64 = (1 << 10) - 1;
+
+    #[inline]
+    fn anchor_len(level: u32) -> u8 {
+        // Narrow steps where real lists are dense, so that neighbours rarely share an anchor.
+        [32, 30, 27, 24, 20, 16, 12, 8, 4, 0].get(level as usize).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    fn anchor(self, len: u8, secrets: &Secrets) -> Anchor {
+        let tag = (1 << 32 | u64::from(self.0)) >> (32 - len);
+        Anchor {
+            table: TableId::V4,
+            hash: xxh3_64_with_seed(&tag.to_le_bytes(), secrets.seed),
+            tag,
+            rest: [0; 2],
+        }
+    }
+
+    #[inline]
+    fn bits_after(self, len: u8) -> u8 {
+        (u64::from(self.0) << len >> 29 & 7) as u8
+    }
+
+    #[inline]
+    fn guided(self, memory: &impl Memory, levels: u64) -> u64 {
+        let byte = memory.load(self.guide_word()) >> (self.0 >> 16 & 7) * 8;
+        levels & byte as i8 as u64
+    }
+
+    #[inline]
+    fn guide_word(self) -> usize {
+        format::V4_GUIDE + (self.0 >> 19) as usize
+    }
+
+    #[inline]
+    fn mark_guide(self, memory: &impl Memory, len: u8, level: u32) {
+        let first = self.0 >> 16;
+        for block in first..first + (1 << 16u8.saturating_sub(len)) {
+            memory.set_bits(Self(block << 16).guide_word(), 1 << level.min(Self::WIDE) << (block & 7) * 8);
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct V6(pub u128);
+
+impl V6 {
+    /// Levels with an anchor of /32 or longer, which lie within one guide word.
+    const GUIDED: u64 = (1 << 25) - 1;
+}
+
+impl Family for V6 {
+    const LEVELS: usize = format::V6_LEVELS;
+    const ALL_LEVELS: u64 = (1 << 33) - 1;
+
+    #[inline]
+    fn anchor_len(level: u32) -> u8 {
+        128 - 4 * level as u8
+    }
+
+    #[inline]
+    fn level(len: u8) -> u32 {
+        u32::from(128 - len).div_ceil(4)
+    }
+
+    #[inline]
+    fn anchor(self, len: u8, secrets: &Secrets) -> Anchor {
+        let prefix = self.0.unbounded_shr(u32::from(128 - len));
+        let hash = xxh3_64_with_seed(&prefix.to_le_bytes(), secrets.seed.wrapping_add(len.into()));
+        if len < 96 {
+            let marked = 1 << len | prefix;
+            Anchor { table: TableId::V6Short, hash, tag: (marked >> 64) as u64, rest: [marked as u64, 0] }
+        } else {
+            Anchor {
+                table: TableId::V6Long,
+                hash,
+                tag: len.into(),
+                rest: [prefix as u64, (prefix >> 64) as u64],
+            }
+        }
+    }
+
+    #[inline]
+    fn bits_after(self, len: u8) -> u8 {
+        (self.0.unbounded_shl(len.into()) >> 125) as u8
+    }
+
+    #[inline]
+    fn guided(self, memory: &impl Memory, levels: u64) -> u64 {
+        levels & (memory.load(self.guide_word()) | !Self::GUIDED)
+    }
+
+    #[inline]
+    fn guide_word(self) -> usize {
+        let hash = ((self.0 >> 96) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        format::V6_GUIDE + spread(hash, format::V6_GUIDE_WORDS)
+    }
+
+    #[inline]
+    fn mark_guide(self, memory: &impl Memory, _len: u8, level: u32) {
+        memory.set_bits(self.guide_word(), 1 << level & Self::GUIDED);
+    }
+}
+
+#[inline]
+pub fn table_of(net: &IpNet) -> TableId {
+    match net {
+        IpNet::V4(_) => TableId::V4,
+        IpNet::V6(net) if net.prefix_len() < 96 => TableId::V6Short,
+        IpNet::V6(_) => TableId::V6Long,
+    }
+}
+
+/// The quick hash of a URL so far. It only places a key; a [`Digest`] decides.
+#[derive(Clone, Copy)]
+pub struct Trail(pub u64);
+
+impl Trail {
+    #[inline]
+    pub fn host(name: &[u8], secrets: &Secrets) -> Self {
+        Self(xxh3_64_with_seed(name, secrets.seed))
+    }
+
+    #[inline]
+    pub fn segment(self, segment: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(segment, self.0))
+    }
+
+    #[inline]
+    pub fn param(self, param: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(param, !self.0))
+    }
+
+    pub fn stem(self) -> Anchor {
+        Anchor { table: TableId::Stem, hash: self.0, tag: self.0 >> 31, rest: [0; 2] }
+    }
+}
+
+/// The keyed digest of a URL so far, over an encoding that no two URLs share.
+#[derive(Clone, Copy)]
+pub struct Digest(SipHasher24);
+
+impl Digest {
+    #[inline]
+    pub fn host(name: &[u8], secrets: &Secrets) -> Self {
+        let mut hasher = SipHasher24::new_with_keys(secrets.digest_key[0], secrets.digest_key[1]);
+        hasher.write_u32(name.len() as u32);
+        hasher.write(name);
+        Self(hasher)
+    }
+
+    #[inline]
+    pub fn extend_path(&mut self, segments: &[u8]) {
+        self.0.write(segments);
+    }
+
+    /// Each parameter follows `//`, which no path contains.
+    pub fn with_param(mut self, param: &[u8]) -> Self {
+        self.0.write(b"//?");
+        self.0.write_u32(param.len() as u32);
+        self.0.write(param);
+        self
+    }
+
+    /// 97 bits of the digest.
+    #[inline]
+    pub fn anchor(&self, trail: Trail) -> Anchor {
+        let digest = self.0.finish128();
+        Anchor { table: TableId::Digest, hash: trail.0, tag: digest.h1 >> 31, rest: [digest.h2, 0] }
+    }
+}
+
+/// A token is filed as a host would be, under a variant that no URL has.
+pub const TOKEN_VARIANT: u8 = 0;
+
+#[inline]
+pub fn token_anchor(hash: &TokenHash, secrets: &Secrets) -> Anchor {
+    Digest::host(hash, secrets).anchor(Trail::host(hash, secrets))
+}
+
+/// A header word of depths has a bit for each depth with entries, and above those, a bit for each
+/// depth with parameters. The last bit of each half stands for all greater depths too.
+#[inline]
+pub fn depth_bit(depth: usize, with_params: bool) -> u64 {
+    1 << (depth.min(31) + if with_params { 32 } else { 0 })
+}
+
+#[inline]
+pub fn labels_bit(labels: usize) -> u64 {
+    1 << labels.min(63)
+}

@@ -1,0 +1,77 @@
+//! What a map needs of the memory it lives in.
+
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+/// Words of a cache line.
+pub const LINE: usize = 8;
+
+/// An array of words that another process may be writing. Any index is safe: past the end, a load
+/// gives zero and a store does nothing.
+///
+/// Loads and stores are `Relaxed`, the only ordering Rust allows on a read-only mapping, so the
+/// protocol orders them with fences. The tests put loom's atomics behind this trait.
+pub trait Memory {
+    fn word_count(&self) -> usize;
+
+    fn load(&self, at: usize) -> u64;
+
+    fn store(&self, at: usize, word: u64);
+
+    #[inline]
+    fn load_line(&self, at: usize) -> [u64; LINE] {
+        std::array::from_fn(|offset| self.load(at + offset))
+    }
+
+    #[inline]
+    fn fence(&self, order: Ordering) {
+        fence(order);
+    }
+
+    #[inline]
+    fn prefetch(&self, _at: usize) {}
+
+    #[inline]
+    fn set_bits(&self, at: usize, bits: u64) {
+        // Storing an unchanged word would still take its cache line from every reader.
+        let word = self.load(at);
+        if word & bits != bits {
+            self.store(at, word | bits);
+        }
+    }
+}
+
+impl<T: AsRef<[AtomicU64]>> Memory for T {
+    #[inline]
+    fn word_count(&self) -> usize {
+        self.as_ref().len()
+    }
+
+    #[inline]
+    fn load(&self, at: usize) -> u64 {
+        self.as_ref().get(at).map_or(0, |word| word.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    fn store(&self, at: usize, word: u64) {
+        if let Some(slot) = self.as_ref().get(at) {
+            slot.store(word, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    fn load_line(&self, at: usize) -> [u64; LINE] {
+        let line = self.as_ref().get(at..).and_then(<[_]>::first_chunk::<LINE>);
+        line.map_or([0; LINE], |line| std::array::from_fn(|offset| line[offset].load(Ordering::Relaxed)))
+    }
+
+    #[inline]
+    fn prefetch(&self, at: usize) {
+        super::mapping::prefetch(self.as_ref(), at);
+    }
+}
+
+/// Spreads a hash over `0..len` by its high bits, with no division.
+#[inline]
+pub fn spread(hash: u64, len: usize) -> usize {
+    ((u128::from(hash) * len as u128) >> 64) as usize
+}

@@ -1,0 +1,76 @@
+//! The terms on which a source holds an entry. Entries share them, so a slot keeps only an index.
+
+use super::memory::{Memory, spread};
+
+/// The expiry, in Unix seconds, of an entry that has none.
+pub const NEVER: u64 = (1 << 46) - 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    #[default]
+    Block = 1,
+    /// Blocks, but never a loopback, private or link-local client.
+    BlockPublic = 2,
+    Allow = 3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub effect: Effect,
+    /// Index of the source's name in this map.
+    pub source: u16,
+    /// The first second at which the entry no longer counts.
+    pub expires: u64,
+}
+
+impl Terms {
+    #[inline]
+    pub(super) fn to_word(self) -> u64 {
+        self.expires.min(NEVER) << 18 | u64::from(self.source) << 2 | self.effect as u64
+    }
+
+    #[inline]
+    fn from_word(word: u64) -> Option<Self> {
+        let effect = match word & 3 {
+            1 => Effect::Block,
+            2 => Effect::BlockPublic,
+            3 => Effect::Allow,
+            _ => return None,
+        };
+        Some(Self { effect, source: (word >> 2) as u16, expires: word >> 18 })
+    }
+}
+
+/// A set of terms that only grows, so an index means the same for the life of the file.
+#[derive(Clone, Copy, Debug)]
+pub struct TermsTable {
+    start: usize,
+    slots: usize,
+}
+
+impl TermsTable {
+    pub fn new(start: usize, slots: usize) -> Self {
+        Self { start, slots }
+    }
+
+    #[inline]
+    pub fn get(&self, memory: &impl Memory, index: usize) -> Option<Terms> {
+        Terms::from_word(memory.load(self.start + index))
+    }
+
+    /// The index of these terms, and whether they are new. The writer has made sure of room.
+    #[inline]
+    pub fn intern(&self, memory: &impl Memory, terms: Terms, seed: u64) -> (usize, bool) {
+        let word = terms.to_word();
+        let home = spread(xxhash_rust::xxh3::xxh3_64_with_seed(&word.to_le_bytes(), seed), self.slots);
+        let index = (home..self.slots)
+            .chain(0..home)
+            .find(|index| [0, word].contains(&memory.load(self.start + index)));
+        let index = index.unwrap_or(home);
+        let new = memory.load(self.start + index) == 0;
+        if new {
+            memory.store(self.start + index, word);
+        }
+        (index, new)
+    }
+}

@@ -1,0 +1,102 @@
+//! How large a new map should be.
+
+use std::collections::HashSet;
+
+use crate::entry::Entry;
+use crate::map::filter::Filter;
+use crate::map::format::{Layout, Secrets, Sizes};
+use crate::map::key;
+use crate::map::table::{Head, TableId};
+use crate::map::terms::Terms;
+
+const SPARE_SOURCES: usize = 32;
+const SPARE_SLOTS: usize = 1024;
+
+/// A count of what a map is to hold.
+#[derive(Default)]
+pub struct Census {
+    pub(super) slots: [usize; TableId::COUNT],
+    terms: HashSet<u64>,
+    last_terms: u64,
+}
+
+impl Census {
+    #[inline]
+    pub fn count(&mut self, entry: &Entry<'_>, terms: Terms) {
+        let table = match entry {
+            Entry::Address(net) => key::table_of(net),
+            Entry::Url(url) => {
+                self.slots[TableId::Stem as usize] += url.params().count();
+                TableId::Digest
+            }
+            Entry::Token(_) => TableId::Digest,
+        };
+        self.slots[table as usize] += 1;
+        if self.last_terms != terms.to_word() {
+            self.last_terms = terms.to_word();
+            self.terms.insert(self.last_terms);
+        }
+    }
+
+    pub fn holdings(&self) -> usize {
+        self.slots[..TableId::Stem as usize].iter().sum()
+    }
+
+    pub(super) fn terms(&self) -> usize {
+        self.terms.len()
+    }
+}
+
+/// Slots that may be used. Past four in five, linear probing slows quickly.
+pub(super) fn usable(slots: usize) -> usize {
+    slots * 4 / 5
+}
+
+/// Room to grow by 30%, so that the cost of rebuilding stays in proportion to what was added.
+fn with_headroom(count: usize) -> usize {
+    count + count * 3 / 10 + SPARE_SLOTS
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub(super) layout: Layout,
+    /// The filter's design load.
+    pub(super) capacity: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the zone has {0} different expiry times, more than a map can hold")]
+pub struct TooManyTerms(usize);
+
+impl Plan {
+    pub fn new(
+        census: &Census,
+        sources: usize,
+        false_positive_rate: f64,
+        secrets: Secrets,
+    ) -> Result<Self, TooManyTerms> {
+        let holdings = census.holdings();
+        let capacity = with_headroom(holdings);
+        // A little of the whole goes to each table, so that a large zone is not rebuilt for a few
+        // entries of a new kind.
+        let slots_for = |count: usize| (with_headroom(count) + holdings / 256) * 5 / 4 + 1;
+        let sizes = Sizes {
+            sources: sources + SPARE_SOURCES,
+            filter_blocks: Filter::blocks_for(capacity, false_positive_rate),
+            terms: slots_for(census.terms() + holdings / 64 + SPARE_SLOTS).min(1 << Head::TERMS_BITS),
+            slots: census.slots.map(slots_for),
+        };
+        if census.terms() > usable(sizes.terms) {
+            return Err(TooManyTerms(census.terms()));
+        }
+        Ok(Self { layout: Layout::new(sizes, secrets), capacity })
+    }
+
+    pub fn words(&self) -> usize {
+        self.layout.words
+    }
+
+    pub(super) fn is_oversized_for(&self, holdings: usize) -> bool {
+        with_headroom(holdings) * 9 / 8 + SPARE_SLOTS < self.capacity
+    }
+}

@@ -1,0 +1,193 @@
+//! A feed: a list at a path or a URL, whose new content replaces its old in one change.
+
+mod download;
+mod watch;
+
+use std::io::Read;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Order, Post};
+use crate::batch::{EntrySet, EntrySetBuilder};
+use crate::config::FeedConfig;
+use crate::list::{self, Summary};
+use crate::map::NEVER;
+use crate::record::ChangeRecord;
+use crate::store::{FeedState, Grounds, Kind};
+use crate::zone::Rebuild;
+use crate::{clock, entry};
+use download::{Download, RetryAfter};
+use watch::Watch;
+
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+
+pub fn validate(config: &FeedConfig) -> Result<()> {
+    config.url.as_ref().map_or(Ok(()), |_| download::validate(config))
+}
+
+pub fn run(post: Post, config: FeedConfig) {
+    let feed = Feed { post, config: &config };
+    match &config.path {
+        Some(path) => feed.follow_file(path),
+        None => feed.follow_url(),
+    }
+}
+
+struct Feed<'a> {
+    post: Post,
+    config: &'a FeedConfig,
+}
+
+impl Feed<'_> {
+    fn follow_url(&self) {
+        self.post.zone.note(&self.post.name, |activity| activity.refresh = Some(self.config.refresh));
+        let (mut wait, mut failures) = (Duration::ZERO, 0);
+        loop {
+            let order = self.post.wait_for_order(wait);
+            if self.post.is_stopped() {
+                return;
+            }
+            let outcome = self.download(order.as_ref().is_some_and(|order| order.force));
+            failures = if outcome.is_ok() { 0 } else { failures + 1 };
+            wait = match failures {
+                0 => self.config.refresh,
+                _ => self.config.refresh.min(FIRST_RETRY * 2u32.pow(failures.min(16) - 1)),
+            };
+            let asked = outcome.as_ref().err().and_then(|error| error.downcast_ref::<RetryAfter>());
+            // Jitter, so that a fleet does not call on the publisher all at once.
+            wait = wait
+                .max(asked.map_or(Duration::ZERO, |asked| asked.delay))
+                .mul_f64(1.0 + fastrand::f64() / 10.0);
+            self.conclude(outcome, order);
+        }
+    }
+
+    fn follow_file(&self, path: &Path) {
+        let mut watch = Watch::new(path);
+        let mut retry_at = None;
+        while !self.post.is_stopped() {
+            let order = self.post.wait_for_order(Watch::INTERVAL);
+            let force = order.as_ref().is_some_and(|order| order.force);
+            let due = watch.has_settled() || retry_at.is_some_and(|at| Instant::now() >= at);
+            if due || order.is_some() {
+                let content =
+                    watch.read(force, |file| self.read(file)).with_context(|| path.display().to_string());
+                if order.is_some() || !watch.is_unsettled() {
+                    let outcome = content
+                        .and_then(|(entries, summary)| self.replace(&entries, summary, FeedState::default()));
+                    retry_at = outcome.is_err().then(|| Instant::now() + FIRST_RETRY * 6);
+                    self.conclude(outcome, order);
+                }
+            } else if watch.is_stuck() {
+                self.conclude(Err(anyhow::anyhow!("{}: {}", path.display(), watch::STILL_OPEN)), None);
+            }
+        }
+    }
+
+    fn state(&self) -> FeedState {
+        match self.post.zone.sources().get(&self.post.name).map(|source| &source.kind) {
+            Some(Kind::Feed(state)) => state.clone(),
+            _ => FeedState::default(),
+        }
+    }
+
+    fn read(&self, input: impl Read) -> Result<(EntrySet, Summary)> {
+        let FeedConfig { format, column, max_size, force, .. } = self.config.clone();
+        let options = list::Options { format, column, max_size: max_size.as_u64(), force };
+        let mut entries = EntrySetBuilder::default();
+        let summary = list::read(input, &options, &mut |_, parsed| entries.add(parsed), &mut |_| {})?;
+        summary.ensure_understood()?;
+        Ok((entries.finish(), summary))
+    }
+
+    fn download(&self, force: bool) -> Result<String> {
+        let (state, settings) = (self.state(), download::fingerprint(self.config)?);
+        let known = (state.settings == settings && !force).then_some(&state);
+        let Download::New { body, etag, last_modified } = download::get(self.config, known)? else {
+            self.save(
+                &ChangeRecord::default(),
+                FeedState { read_at: Some(clock::now()), error: None, ..state },
+            )?;
+            return Ok("not modified".to_owned());
+        };
+        let (entries, summary) = self.read(body).context("bad download")?;
+        let count = entries.count() as u64;
+        ensure!(force || count > 0, "bad download: it has no entries");
+        if let Some(source) = self
+            .post
+            .zone
+            .sources()
+            .get(&self.post.name)
+            .filter(|source| !force && source.would_lose_most(count))
+        {
+            bail!(
+                "the download has {count} entries, under half of the {} before; if that is right, run refresh --force",
+                source.entries
+            );
+        }
+        self.replace(&entries, summary, FeedState { settings, etag, last_modified, ..FeedState::default() })
+    }
+
+    /// Works out the difference from a snapshot, so that other changes wait only for publishing it.
+    fn replace(&self, entries: &EntrySet, summary: Summary, state: FeedState) -> Result<String> {
+        let action = self.config.action;
+        let mut record =
+            ChangeRecord { grounds: Grounds { action, ..Grounds::default() }, ..ChangeRecord::default() };
+        let snapshot = self.post.zone.snapshot()?;
+        let mut new = entries.keys().peekable();
+        snapshot.lists().standings(
+            snapshot.sources.get(&self.post.name).context("the source was stopped")?,
+            |key, _, standing| {
+                while let Some(earlier) = new.next_if(|other| *other < key) {
+                    record.add.push(earlier);
+                }
+                match new.next_if_eq(&key) {
+                    None => record.remove.push(key),
+                    Some(_) if !standing.claims().eq([(action, NEVER)]) => record.add.push(key),
+                    Some(_) => {}
+                }
+            },
+        )?;
+        drop(snapshot);
+        new.for_each(|key| record.add.push(key));
+
+        let Summary { skipped, first_skipped, .. } = summary;
+        let mut report = self.save(
+            &record,
+            FeedState { read_at: Some(clock::now()), skipped, first_skipped: first_skipped.clone(), ..state },
+        )?;
+        if let Some(first) = first_skipped {
+            report += &format!("; {skipped} skipped, the first at {first}");
+        }
+        if !record.add.is_empty() || !record.remove.is_empty() {
+            log::info!("{}: {report}", self.post);
+        }
+        Ok(report)
+    }
+
+    fn save(&self, record: &ChangeRecord, state: FeedState) -> Result<String> {
+        let counts = self.post.change(&self.post.name, Rebuild::IfNeeded, |change| {
+            change.source.kind = Kind::Feed(state.clone());
+            change.edit(record.edits())
+        })?;
+        Ok(counts.to_string())
+    }
+
+    fn conclude(&self, outcome: Result<String>, order: Option<Order>) {
+        let error = outcome.as_ref().err().map(|error| entry::escape_controls(&format!("{error:#}")));
+        let mut is_news = false;
+        if !self.post.is_stopped() {
+            self.post.zone.note(&self.post.name, |activity| {
+                is_news = std::mem::replace(&mut activity.error, error.clone()) != error
+            });
+        }
+        if let Some(text) = error.as_ref().filter(|_| is_news) {
+            log::warn!("{}: {text}; the last good content stays", self.post);
+            // If the store is what failed, the note above still shows the error.
+            let _ = self.save(&ChangeRecord::default(), FeedState { error, ..self.state() });
+        }
+        order.into_iter().zip([outcome]).for_each(|(order, outcome)| order.answer(outcome));
+    }
+}

@@ -1,0 +1,381 @@
+//! One assignment of the topic's partitions, from reconciling the offsets to the first upset.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset};
+
+use super::Health;
+use crate::clock;
+use crate::config::{KAFKA, KafkaConfig};
+use crate::source::kafka::client::{self, Consumer};
+use crate::source::kafka::inbox::Inbox;
+use crate::source::kafka::keys;
+use crate::source::kafka::survey::{Survey, Surveyor, USUAL_RETENTION};
+use crate::source::{Order, Post};
+use crate::store::{Counts, KafkaState, Kind};
+use crate::zone::{NoRoom, Rebuild};
+
+/// No valid name has a colon, so this is no operator's source.
+const STAGED: &str = "kafka:staged";
+/// What bounds memory while catching up. Larger batches rewrite the store less often.
+const MAX_BATCH_BYTES: usize = 32 << 20;
+const MAX_BATCH_TIME: Duration = Duration::from_millis(50);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+const LOGGED_SKIPS_A_MINUTE: u32 = 100;
+
+pub struct Session<'a> {
+    post: &'a Post,
+    config: &'a KafkaConfig,
+    health: &'a Health<'a>,
+    consumer: Consumer,
+    /// Reading the topic from its start into a copy that no request sees.
+    staging: bool,
+    /// As committed, but for offsets past records that changed nothing.
+    state: KafkaState,
+    first: Survey,
+    /// Partitions not yet read to where they ended at the start.
+    behind: BTreeMap<i32, i64>,
+    retention: Option<Duration>,
+    saved_at: Instant,
+    pruned_at: Option<Instant>,
+    refused_at: Option<Instant>,
+    unlogged: (Counts, Instant),
+    skips: (u32, Instant),
+}
+
+impl<'a> Session<'a> {
+    pub fn start(
+        post: &'a Post,
+        config: &'a KafkaConfig,
+        health: &'a Health<'a>,
+        surveyor: &Surveyor,
+        first: Survey,
+        resync: bool,
+    ) -> Result<Self> {
+        let stored = post.zone.sources().get(KAFKA).and_then(|source| source.kafka().cloned());
+        let stored = stored.filter(|state| state.caught_up_at.is_some() && !resync);
+        let (staging, mut state) = (stored.is_none(), stored.unwrap_or_default());
+        let missed = reconcile(&mut state, &first, &surveyor.starts(&first)?);
+        let retention = if staging { None } else { surveyor.tombstone_retention() };
+        let now = Instant::now();
+        let mut session = Self {
+            post,
+            config,
+            health,
+            consumer: client::reader(config, &state.offsets)?,
+            staging,
+            behind: first.ends.clone(),
+            state,
+            first,
+            retention,
+            saved_at: now,
+            pruned_at: None,
+            refused_at: None,
+            unlogged: (Counts::default(), now - Duration::from_secs(1)),
+            skips: (0, now),
+        };
+        if staging || post.zone.sources().get(STAGED).is_some_and(|staged| staged.entries > 0) {
+            post.change(STAGED, Rebuild::IfNeeded, |change| {
+                change.restart_as(Kind::Staged(KafkaState::default()))
+            })?;
+        }
+        missed.filter(|_| !staging).into_iter().for_each(|why| session.note_missed(why));
+        if session.first.ends.iter().any(|(partition, end)| session.state.offsets[partition] < *end) {
+            session.note_downtime();
+        }
+        session.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
+        Ok(session)
+    }
+
+    /// Returns when a new session is due.
+    pub fn run(mut self, resync: &mut Option<Order>) -> Result<()> {
+        while !self.post.is_stopped() {
+            let (inbox, upset) = self.gather();
+            let survey = self.health.state.lock().latest.clone();
+            if survey.as_ref().is_some_and(|survey| survey.topic != self.first.topic) {
+                return Ok(());
+            }
+            if inbox.len() > 0 {
+                self.note_downtime();
+                self.commit_what_fits(&inbox, 0..inbox.len(), &mut Rebuild::IfNeeded)?;
+            }
+            match upset {
+                Some(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)) => {
+                    // The next session finds out where, unless the log has already grown past the gap.
+                    self.note_missed("an offset was out of range".to_owned());
+                    self.commit(&inbox, 0..0, Rebuild::IfNeeded)?;
+                    bail!("an offset is out of range");
+                }
+                Some(error) => return Err(client::explain_error(error, &self.config.topic, "Read")),
+                None => {}
+            }
+            self.log_changes();
+
+            match survey {
+                Some(survey) if survey.ends.len() != self.first.ends.len() => return Ok(()),
+                _ if self.staging && self.behind.is_empty() && self.adopt(resync)? => return Ok(()),
+                Some(survey) if !self.staging => self.tend(&survey)?,
+                None if resync.is_some() => bail!("the broker was lost while reading the topic"),
+                _ => {}
+            }
+            if resync.is_none() {
+                *resync = self.post.wait_for_order(Duration::ZERO);
+                if resync.is_some() && !self.staging {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what has arrived. While behind it waits for more; once level it does not, so that a
+    /// lone record is enforced at once.
+    fn gather(&mut self) -> (Inbox, Option<KafkaError>) {
+        let (mut inbox, mut started, mut heard) = (Inbox::default(), None, false);
+        let mut ended = Vec::new();
+        let upset = loop {
+            let wait = match (inbox.len(), self.behind.is_empty()) {
+                (0, _) if !heard => 100,
+                (_, true) => 0,
+                (_, false) => 50,
+            };
+            match self.consumer.poll(Duration::from_millis(wait)) {
+                None => break None,
+                Some(Ok(message)) => {
+                    if self.behind.get(&message.partition()).is_some_and(|end| message.offset() + 1 >= *end) {
+                        self.behind.remove(&message.partition());
+                    }
+                    inbox.push(&message).inspect(|fault| log_skip(self.post, &mut self.skips, fault));
+                }
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    self.behind.remove(&partition);
+                    ended.push(partition);
+                }
+                Some(Err(error)) if client::is_passing(&error) => break None,
+                Some(Err(error)) => break Some(error),
+            }
+            heard = true;
+            let overdue = || {
+                self.behind.is_empty() && started.get_or_insert_with(Instant::now).elapsed() > MAX_BATCH_TIME
+            };
+            if inbox.size() > MAX_BATCH_BYTES || inbox.len() % 256 == 0 && { overdue }() {
+                break None;
+            }
+        };
+        if heard && upset.is_none() && self.refused_at.is_none() {
+            self.health.set_reading(None);
+        }
+        if inbox.len() == 0 && !ended.is_empty() {
+            self.pass_markers();
+        }
+        (inbox, upset)
+    }
+
+    /// Transaction markers and aborted records take offsets, but never arrive.
+    fn pass_markers(&mut self) {
+        let mut moved = false;
+        for position in self.consumer.position().unwrap_or_default().elements() {
+            if let (Offset::Offset(position), Some(offset)) =
+                (position.offset(), self.state.offsets.get_mut(&position.partition()))
+            {
+                moved |= position > *offset;
+                *offset = position.max(*offset);
+            }
+        }
+        if moved {
+            let _ = self.commit(&Inbox::default(), 0..0, Rebuild::Never);
+        }
+    }
+
+    fn note_missed(&mut self, why: String) {
+        if self.state.missed.is_none() {
+            log::error!(
+                "{}: records may have been missed: {why}; no entry is dropped; run resync",
+                self.post
+            );
+            self.state.missed = Some(why);
+        }
+    }
+
+    /// Called when there are unread records, among which compaction may have dropped a tombstone.
+    fn note_downtime(&mut self) {
+        let away = self.state.caught_up_at.map_or(0, |at| clock::now().saturating_sub(at));
+        if self.retention.is_some_and(|retention| away > retention.as_secs().max(3)) {
+            self.note_missed(format!(
+                "this host was behind for {}, longer than delete.retention.ms",
+                clock::span(away)
+            ));
+        }
+    }
+
+    fn commit(&mut self, inbox: &Inbox, records: Range<usize>, rebuild: Rebuild) -> Result<()> {
+        let (now, mut next) = (self.post.zone.purge_time(), KafkaState::default());
+        let counts = self.post.change(if self.staging { STAGED } else { KAFKA }, rebuild, |change| {
+            next = self.state.clone();
+            inbox.advance(records.clone(), &mut next);
+            keys::apply(change, inbox.sorted(records.clone()), &mut next, now)?;
+            change.source.kind =
+                if self.staging { Kind::Staged(next.clone()) } else { Kind::Kafka(next.clone()) };
+            Ok(())
+        })?;
+        (self.state, self.saved_at) = (next, Instant::now());
+        if !self.staging {
+            self.unlogged.0 += counts;
+        }
+        Ok(())
+    }
+
+    /// A batch that is refused is halved, down to the single records that do not fit.
+    fn commit_what_fits(
+        &mut self,
+        inbox: &Inbox,
+        records: Range<usize>,
+        rebuild: &mut Rebuild,
+    ) -> Result<()> {
+        let error = match self.commit(inbox, records.clone(), *rebuild) {
+            Err(error) if error.is::<NoRoom>() && !self.staging => error,
+            outcome => return outcome,
+        };
+        if records.len() > 1 {
+            let middle = records.start + records.len() / 2;
+            self.commit_what_fits(inbox, records.start..middle, rebuild)?;
+            return self.commit_what_fits(inbox, middle..records.end, rebuild);
+        }
+        // Trying to build a larger map for each further record would take time in the list's size.
+        *rebuild = Rebuild::Never;
+        self.note_missed(format!("the record at {} was refused: {error}", inbox.describe(records.start)));
+        inbox.advance(records.clone(), &mut self.state);
+        if records.end == inbox.len() { self.commit(inbox, 0..0, *rebuild) } else { Ok(()) }
+    }
+
+    /// Puts the staged copy in the source's place, and says whether staging is over.
+    fn adopt(&mut self, resync: &mut Option<Order>) -> Result<bool> {
+        if resync.is_none() && self.refused_at.is_some_and(|at| at.elapsed() < Duration::from_secs(10)) {
+            return Ok(false);
+        }
+        self.state.caught_up_at = Some(self.first.at);
+        self.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
+        let sources = self.post.zone.sources();
+        let (Some(live), Some(staged)) = (sources.get(KAFKA), sources.get(STAGED)) else { return Ok(true) };
+        let outcome = if live.would_lose_most(staged.entries)
+            && !resync.as_ref().is_some_and(|order| order.force)
+        {
+            let (now, before) = (staged.entries, live.entries);
+            Err(anyhow!(
+                "the topic holds {now} entries, under half of this host's {before}; if that is right, run resync --force"
+            ))
+        } else {
+            self.post.change(KAFKA, Rebuild::IfNeeded, |change| change.adopt(STAGED))
+        };
+        let outcome = outcome.map(|_| {
+            format!("{} entries, read from the start of the topic (before: {})", staged.entries, live.entries)
+        });
+        // A host with no list yet has nothing to go back to, so it reads on and tries again.
+        let waits = outcome.is_err() && live.kafka().is_some_and(|state| state.caught_up_at.is_none());
+        match &outcome {
+            Ok(report) => {
+                log::info!("{}: {report}", self.post);
+                self.health.set_reading(None);
+            }
+            Err(error) if waits => {
+                self.refused_at = Some(Instant::now());
+                self.health.set_reading(Some(format!("{error:#}")));
+            }
+            Err(_) => {}
+        }
+        resync.take().into_iter().zip([outcome]).for_each(|(order, outcome)| order.answer(outcome));
+        Ok(!waits)
+    }
+
+    /// Notes that the host is level, which bounds the downtime after a crash, and forgets spent keys.
+    fn tend(&mut self, survey: &Survey) -> Result<()> {
+        let level = |survey: &Survey| {
+            survey.ends.iter().all(|(partition, end)| self.state.offsets.get(partition) >= Some(end))
+        };
+        // On a busy topic the latest survey is ahead, and an earlier one is what can be reached.
+        if level(&self.first) {
+            let reached = if level(survey) { survey.at } else { self.first.at };
+            self.state.caught_up_at = self.state.caught_up_at.max(Some(reached));
+            self.first = survey.clone();
+        }
+        let retention = self.retention.unwrap_or(USUAL_RETENTION);
+        if self.saved_at.elapsed()
+            > (retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(60))
+        {
+            self.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
+        }
+        if self.behind.is_empty() && self.pruned_at.is_none_or(|at| at.elapsed() > PRUNE_INTERVAL) {
+            self.pruned_at = Some(Instant::now());
+            self.prune(self.post.zone.purge_time().saturating_sub(retention.max(USUAL_RETENTION).as_secs()))?;
+        }
+        Ok(())
+    }
+
+    fn prune(&self, cutoff: u64) -> Result<()> {
+        let (snapshot, mut spent) = (self.post.zone.snapshot()?, crate::batch::EntrySet::default());
+        let Some(source) = snapshot.sources.get(KAFKA) else { return Ok(()) };
+        snapshot.lists().records(source).scan(|key, value| {
+            if keys::is_spent(value, cutoff) {
+                spent.push(key);
+            }
+            Ok(())
+        })?;
+        drop(snapshot);
+        if !spent.is_empty() {
+            let forget = |change: &mut crate::zone::Change<'_>| {
+                change.records().merge(spent.keys().map(|key| (key, ())), |_, _, _, _| Ok(()))
+            };
+            self.post.change(KAFKA, Rebuild::IfNeeded, forget)?;
+        }
+        Ok(())
+    }
+
+    /// A line for each change, or for each second of a busy topic.
+    fn log_changes(&mut self) {
+        let (counts, since) = self.unlogged;
+        if counts.added + counts.replaced + counts.removed > 0 && since.elapsed() >= Duration::from_secs(1) {
+            log::info!("{}: {counts}", self.post);
+            self.unlogged = (Counts::default(), Instant::now());
+        }
+    }
+}
+
+fn log_skip(post: &Post, (count, since): &mut (u32, Instant), fault: &str) {
+    if since.elapsed() > Duration::from_secs(60) {
+        (*count, *since) = (0, Instant::now());
+    }
+    *count = count.saturating_add(1);
+    if *count <= LOGGED_SKIPS_A_MINUTE {
+        let more = if *count == LOGGED_SKIPS_A_MINUTE {
+            " (for a minute, further ones are only counted)"
+        } else {
+            ""
+        };
+        log::warn!("{post}: skipped the record at {fault}{more}");
+    }
+}
+
+/// Fits the stored offsets to the topic as it is now, and says why records may have been missed.
+fn reconcile(state: &mut KafkaState, survey: &Survey, starts: &BTreeMap<i32, i64>) -> Option<String> {
+    let mut missed = None;
+    if state.topic != survey.topic {
+        missed = Some("the topic was created again, or is another one".to_owned());
+        state.offsets.clear();
+        state.topic.clone_from(&survey.topic);
+    }
+    for (&partition, &start) in starts {
+        let (offset, end) = (state.offsets.entry(partition).or_insert(0), survey.ends[&partition]);
+        if !(start..=end).contains(offset) {
+            missed.get_or_insert(format!(
+                "offset {offset} is out of range in partition {partition}, which has {start} to {end}"
+            ));
+            *offset = start;
+        }
+    }
+    missed
+}

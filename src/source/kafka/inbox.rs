@@ -1,0 +1,122 @@
+//! Records that have been read and parsed, and wait to be committed.
+
+use std::io::Write;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rdkafka::Message;
+
+use super::keys::{Record, Version, stored_key};
+use crate::batch::{Batch, EntrySet};
+use crate::record::{ChangeRecord, StateRecord};
+use crate::store::{Grounds, KafkaState};
+
+struct Arrival {
+    /// Where its versions end in the batch.
+    end: usize,
+    partition: i32,
+    offset: i64,
+    skipped: bool,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    versions: Batch,
+    arrivals: Vec<Arrival>,
+    last_skipped: Option<String>,
+    spelling: Vec<u8>,
+}
+
+impl Inbox {
+    pub fn len(&self) -> usize {
+        self.arrivals.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.versions.size() + self.arrivals.len() * size_of::<Arrival>()
+    }
+
+    /// Returns what is wrong with a record that is skipped.
+    pub fn push(&mut self, message: &impl Message) -> Option<&str> {
+        let (partition, offset) = (message.partition(), message.offset());
+        let fault = self.parse(message).err();
+        if let Some(fault) = &fault {
+            self.last_skipped = Some(format!("partition {partition}, offset {offset}: {fault:#}"));
+            if let Some(key) = message.key() {
+                self.versions.push(&stored_key(key), &Version { partition, last_is_bad: true, record: None });
+            }
+        }
+        self.arrivals.push(Arrival { end: self.versions.len(), partition, offset, skipped: fault.is_some() });
+        fault.and(self.last_skipped.as_deref())
+    }
+
+    fn parse(&mut self, message: &impl Message) -> Result<()> {
+        let timestamp_ms = message.timestamp().to_millis().unwrap_or(0).max(0) as u64;
+        let sent = Duration::from_millis(timestamp_ms);
+        let Self { versions, spelling, .. } = self;
+        let mut push = |key: &[u8], entries: &[u8], grounds: &Grounds, is_canonical| {
+            let Grounds { action, expires, ref reason } = *grounds;
+            let record = Record {
+                offset: message.offset(),
+                timestamp_ms,
+                action,
+                expires,
+                reason,
+                entries,
+                is_canonical,
+            };
+            versions.push(
+                &stored_key(key),
+                &Version { partition: message.partition(), last_is_bad: false, record: Some(record) },
+            );
+        };
+        // kcat and other tools send an empty key for none.
+        match (message.key().filter(|key| !key.is_empty()), message.payload()) {
+            (Some(key), None) => push(key, b"", &Grounds::default(), false),
+            (Some(key), Some(value)) => {
+                let StateRecord { entries, grounds } = StateRecord::parse(key, value, sent)?;
+                spelling.clear();
+                entries.entries().take(2).try_for_each(|entry| writeln!(spelling, "{entry}"))?;
+                push(
+                    key,
+                    entries.as_bytes(),
+                    &grounds,
+                    spelling.strip_suffix(b"\n") == Some(key) && !key.contains(&b'\n'),
+                );
+            }
+            (None, Some(value)) => {
+                let ChangeRecord { remove, add, grounds } = ChangeRecord::parse(value, sent)?;
+                remove
+                    .entries()
+                    .for_each(|entry| push(entry.to_string().as_bytes(), b"", &Grounds::default(), false));
+                for (key, entry) in add.keys().zip(add.entries()) {
+                    push(entry.to_string().as_bytes(), EntrySet::from_iter([key]).as_bytes(), &grounds, true);
+                }
+            }
+            (None, None) => bail!("the record has neither key nor value"),
+        }
+        Ok(())
+    }
+
+    /// The versions of some of the records, by key.
+    pub fn sorted(&self, records: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let end_of = |count: usize| count.checked_sub(1).map_or(0, |last| self.arrivals[last].end);
+        self.versions.sorted(end_of(records.start)..end_of(records.end))
+    }
+
+    /// Moves the offsets past some of the records.
+    pub fn advance(&self, records: Range<usize>, state: &mut KafkaState) {
+        for arrival in &self.arrivals[records] {
+            state.offsets.insert(arrival.partition, arrival.offset + 1);
+            if arrival.skipped {
+                state.skipped += 1;
+                state.last_skipped.clone_from(&self.last_skipped);
+            }
+        }
+    }
+
+    pub fn describe(&self, record: usize) -> String {
+        format!("partition {}, offset {}", self.arrivals[record].partition, self.arrivals[record].offset)
+    }
+}

@@ -1,0 +1,81 @@
+//! What the store keeps about each source, committed with its entries.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub type Sources = BTreeMap<String, Source>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    pub id: i64,
+    pub name: String,
+    pub entries: u64,
+    /// The sum of a hash of each entry with its action and expiry, so it depends on content alone.
+    pub digest: u128,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Command,
+    Feed(FeedState),
+    Kafka(KafkaState),
+    /// A topic being read from its start. It is in no map until it takes the place of `Kafka`.
+    Staged(KafkaState),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FeedState {
+    /// When the content was last found good.
+    pub read_at: Option<u64>,
+    /// A hash of the settings it was read with. The validators below hold only for those.
+    pub settings: u64,
+    pub etag: Option<String>,
+    pub last_modified: Option<String>,
+    pub skipped: u64,
+    pub first_skipped: Option<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KafkaState {
+    /// When every partition was last known to be read to its end.
+    pub caught_up_at: Option<u64>,
+    /// Cluster, name and id of the topic that the offsets belong to.
+    pub topic: String,
+    /// The next offset to read in each partition.
+    pub offsets: BTreeMap<i32, i64>,
+    /// Why records may have been missed. Only a resync clears it.
+    pub missed: Option<String>,
+    pub skipped: u64,
+    pub last_skipped: Option<String>,
+    pub keys_in_several_partitions: u64,
+    pub keys_with_bad_last_record: u64,
+}
+
+impl Source {
+    pub fn new(sources: &Sources, name: &str, kind: Kind) -> Self {
+        let id = sources.values().map(|source| source.id + 1).max().unwrap_or(0);
+        Self { id, name: name.to_owned(), entries: 0, digest: 0, kind }
+    }
+
+    pub fn is_staged(&self) -> bool {
+        matches!(self.kind, Kind::Staged(_))
+    }
+
+    pub fn kafka(&self) -> Option<&KafkaState> {
+        match &self.kind {
+            Kind::Kafka(state) | Kind::Staged(state) => Some(state),
+            _ => None,
+        }
+    }
+
+    /// Whether putting `entries` in place of this source's looks more like an accident than a change.
+    pub fn would_lose_most(&self, entries: u64) -> bool {
+        self.entries >= 100 && entries * 2 < self.entries
+    }
+}
