@@ -7,6 +7,7 @@ mod address;
 mod error;
 mod request;
 mod url;
+mod words;
 
 use std::fmt;
 

@@ -13,6 +13,7 @@ mod memory;
 mod reader;
 mod table;
 mod terms;
+mod verdict;
 mod writer;
 
 pub use file::{FileId, Follower, OpenError, Predecessor};
@@ -20,8 +21,9 @@ pub use filter::Filter;
 pub use format::{FormatError, Secrets, VERSION};
 pub use mapping::{Mapping, WritableMapping, release_free_memory};
 pub use memory::Memory;
-pub use reader::{Map, Match, Probes, Unfinished, Value, Verdict};
+pub use reader::{Map, Probes, Unfinished};
 pub use terms::{Effect, NEVER, Terms};
+pub use verdict::{Match, Subject, Verdict};
 pub use writer::{Census, Loader, MapWriter, Plan};
 
 /// Where the updater publishes, and nginx looks, unless told otherwise.

@@ -14,7 +14,7 @@ pub const DECLINED: ngx_int_t = NGX_DECLINED as ngx_int_t;
 pub const INTERNAL_ERROR: ngx_int_t = 500;
 
 /// A panic that reached nginx would end the worker, with all its connections.
-#[inline]
+#[inline(always)]
 pub fn guard<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(on_panic)
 }
@@ -130,6 +130,11 @@ impl Conf {
 
     pub fn cycle(self) -> *mut ngx_cycle_t {
         self.get().cycle
+    }
+
+    pub fn is_in_location(self) -> bool {
+        self.get().module_type == NGX_HTTP_MODULE as ngx_uint_t
+            && self.get().cmd_type == NGX_HTTP_LOC_CONF as ngx_uint_t
     }
 
     pub fn pool(self) -> Pool {

@@ -1,17 +1,16 @@
 //! Checks, and what they have found for a request or a session. `http` and `stream` share all of it.
 
-use std::cell::Cell;
 use std::fmt;
 use std::net::IpAddr;
 use std::ptr;
 
 use bloom_blocklist::entry::{RequestUrl, hash_token, parse_client};
-use bloom_blocklist::map::{Match, Verdict};
+use bloom_blocklist::map::{Match, Subject, Verdict};
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_INFO, ngx_int_t, ngx_time};
 
 use crate::boundary::{Conf, ConfResult, INTERNAL_ERROR, Log, Pool};
 use crate::counters::{Counter, Record};
-use crate::zone::{Subject, Zone};
+use crate::zone::Zone;
 
 /// An HTTP request or a stream session. `'static` stands for its lifetime.
 pub trait Exchange: Copy + 'static {
@@ -61,27 +60,31 @@ pub enum Answer {
 }
 
 impl<E: Exchange> Question<E> {
+    /// `screened` says that the filter has already failed to clear it.
     #[inline]
-    pub fn ask(&self, exchange: E, subject: &mut Subject) -> Answer {
-        if self.gather(exchange, subject).is_none() {
-            return Answer::Failed;
+    pub fn ask(&self, exchange: E, screened: bool) -> (Answer, Subject<'static>) {
+        let Some(subject) = self.gather(exchange) else { return (Answer::Failed, Subject::default()) };
+        if !screened && self.zone.screen(&subject) {
+            return (Answer::Verdict(Verdict::Clear), subject);
         }
-        match self.zone.judge(subject, ngx_time() as u64) {
+        let answer = match self.zone.confirm(&subject, ngx_time() as u64) {
             Some(Ok(verdict)) => Answer::Verdict(verdict),
             None => Answer::Unavailable,
             Some(Err(error)) => {
                 exchange.log().write(NGX_LOG_ERR, format_args!("zone \"{}\": {error}", self.zone.name));
                 Answer::Failed
             }
-        }
+        };
+        (answer, subject)
     }
 
-    #[inline]
-    fn gather(&self, exchange: E, subject: &mut Subject) -> Option<()> {
-        subject.client = self.read(exchange, &self.address, E::client, parse_client)?;
-        subject.url = self.read(exchange, &self.url, E::url, RequestUrl::split)?;
-        subject.token = self.read(exchange, &self.token, |_| None, |text| Some(hash_token(text)))?;
-        Some(())
+    #[inline(always)]
+    fn gather(&self, exchange: E) -> Option<Subject<'static>> {
+        Some(Subject {
+            address: self.read(exchange, &self.address, E::client, parse_client)?.map(Into::into),
+            url: self.read(exchange, &self.url, E::url, RequestUrl::split)?,
+            token: self.read(exchange, &self.token, |_| None, |text| Some(hash_token(text)))?,
+        })
     }
 
     /// The outer `None` is for want of memory; the inner is a value to skip.
@@ -116,73 +119,157 @@ pub struct Check<E: Exchange> {
 
 pub type Checks<E> = &'static [&'static Check<E>];
 
-/// What one block of the configuration says.
+/// A check with no variable in it: the case that is worth a short way.
+#[derive(Clone, Copy)]
+struct Usual {
+    zone: &'static Zone,
+    address: bool,
+    url: bool,
+}
+
+impl<E: Exchange> Check<E> {
+    fn usual(&self) -> Option<Usual> {
+        let Question { zone, address, url, token } = &self.question;
+        let has_variable = [address, url, token].iter().any(|input| matches!(input, Input::Template(_)));
+        let [address, url] = [address, url].map(|input| matches!(input, Input::Own));
+        (!has_variable && self.condition.is_none()).then_some(Usual { zone, address, url })
+    }
+}
+
+impl Usual {
+    #[inline(always)]
+    fn subject(self, exchange: impl Exchange) -> Subject<'static> {
+        let address = if self.address { exchange.client().map(Into::into) } else { None };
+        Subject { address, url: if self.url { exchange.url() } else { None }, token: None }
+    }
+}
+
+/// What one block of the configuration says. What every request reads comes first.
+#[repr(C)]
 pub struct Level<E: Exchange> {
-    /// With those of the outer levels, once merged.
-    pub checks: Checks<E>,
+    /// Set when it is the only check.
+    usual: Option<Usual>,
+    /// A location has added checks, which the server's level could not prefetch for.
+    pub has_location_checks: bool,
+    /// The progress of a request that passed all of them, shared by every such request. Its
+    /// checks are this level's and, once merged, those of the outer levels.
+    passed: Progress<E>,
     pub off: bool,
     pub log_level: Option<u32>,
 }
 
 impl<E: Exchange> Level<E> {
-    pub const EMPTY: Self = Self { checks: &[], off: false, log_level: None };
+    pub const EMPTY: Self = Self {
+        usual: None,
+        has_location_checks: false,
+        passed: Progress {
+            checks: &[],
+            earlier: None,
+            refused: false,
+            status: Some(Status::Passed),
+            decision: None,
+        },
+        off: false,
+        log_level: None,
+    };
+
+    #[inline]
+    pub fn checks(&self) -> Checks<E> {
+        self.passed.checks
+    }
+
+    pub fn add(&mut self, check: Check<E>, conf: Conf) -> ConfResult<()> {
+        self.has_location_checks = conf.is_in_location();
+        self.passed.checks = conf.keep([self.checks(), &[&*conf.keep(check)?]].concat())?;
+        Ok(())
+    }
 
     pub fn inherit(&mut self, outer: &Self, conf: Conf) -> ConfResult<()> {
         self.log_level = self.log_level.or(outer.log_level);
+        self.has_location_checks |= outer.has_location_checks;
         if !self.off {
-            self.checks = if self.checks.is_empty() {
-                outer.checks
-            } else {
-                conf.keep([outer.checks, self.checks].concat())?
+            self.passed.checks = match self.checks() {
+                [] => outer.checks(),
+                own => conf.keep([outer.checks(), own].concat())?,
             };
+        }
+        if let [check] = self.checks() {
+            self.usual = check.usual();
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, exchange: E) {
-        for check in self.checks {
-            if let (Input::Own, Some(client)) = (&check.question.address, exchange.client()) {
-                check.question.zone.prefetch(client);
-            }
+        match self.usual {
+            Some(usual) => usual.zone.prefetch(&usual.subject(exchange)),
+            None if self.checks().is_empty() => {}
+            None => self.prefetch_each(exchange),
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_each(&self, exchange: E) {
+        for usual in self.checks().iter().filter_map(|check| check.usual()) {
+            usual.zone.prefetch(&usual.subject(exchange));
         }
     }
 
     /// Whether [`Level::run`] may have something to do.
-    #[inline]
+    #[inline(always)]
     pub fn is_due(&self, exchange: E) -> bool {
-        !self.checks.is_empty()
-            && exchange.progress().is_none_or(|progress| {
-                !progress.refused.get() && !ptr::eq(progress.visit.get().checks, self.checks)
-            })
+        !self.checks().is_empty()
+            && exchange
+                .progress()
+                .is_none_or(|progress| !ptr::eq(progress.checks, self.checks()) && !progress.refused)
     }
 
     /// Runs the checks that have not run yet, and returns the status to refuse with.
-    #[inline]
-    pub fn run(&self, exchange: E) -> Option<ngx_int_t> {
-        if !self.is_due(exchange) {
+    #[inline(always)]
+    pub fn run(&'static self, exchange: E) -> Option<ngx_int_t> {
+        if let Some(usual @ Usual { zone, .. }) = self.usual.filter(|_| exchange.progress().is_none()) {
+            if !zone.screen(&usual.subject(exchange)) {
+                return self.run_each(exchange, true);
+            }
+            zone.counters().add(Counter::Passed, 1);
+            exchange.set_progress(&self.passed);
             return None;
         }
-        let Some(progress) = Progress::enter(exchange, self.checks) else { return Some(INTERNAL_ERROR) };
-        let earlier = || std::iter::successors(progress.visit.get().earlier, |visit| visit.earlier);
+        self.is_due(exchange).then(|| self.run_each(exchange, false))?
+    }
+
+    #[inline(never)]
+    fn run_each(&self, exchange: E, screened: bool) -> Option<ngx_int_t> {
+        let earlier = exchange.progress();
+        let (status, decision) = earlier.map_or((None, None), |earlier| (earlier.status, earlier.decision));
+        let mut progress = Progress { checks: self.checks(), earlier, refused: false, status, decision };
+        let visits = || std::iter::successors(earlier, |visit| visit.earlier);
         let has_run =
-            |check: &Check<E>| earlier().flat_map(|visit| visit.checks).any(|other| ptr::eq(*other, check));
+            |check: &Check<E>| visits().flat_map(|visit| visit.checks).any(|other| ptr::eq(*other, check));
         let refusal = self
-            .checks
+            .checks()
             .iter()
             .filter(|check| !has_run(check))
-            .find_map(|check| self.run_one(check, exchange, progress));
-        progress.refused.set(refusal.is_some());
+            .find_map(|check| self.run_one(check, exchange, screened, &mut progress));
+        let Some(kept) = exchange.pool().keep(Progress { refused: refusal.is_some(), ..progress }) else {
+            return Some(INTERNAL_ERROR);
+        };
+        exchange.set_progress(kept);
         refusal
     }
 
     #[inline]
-    fn run_one(&self, check: &Check<E>, exchange: E, progress: &Progress<E>) -> Option<ngx_int_t> {
-        let mut subject = Subject::default();
-        let answer = match check.condition.map(|condition| exchange.evaluate(condition)) {
+    fn run_one(
+        &self,
+        check: &Check<E>,
+        exchange: E,
+        screened: bool,
+        progress: &mut Progress<E>,
+    ) -> Option<ngx_int_t> {
+        let (answer, subject) = match check.condition.map(|condition| exchange.evaluate(condition)) {
             Some(Some(b"" | b"0")) => return None,
-            Some(None) => Answer::Failed,
-            _ => check.question.ask(exchange, &mut subject),
+            Some(None) => (Answer::Failed, Subject::default()),
+            _ => check.question.ask(exchange, screened),
         };
         let (status, counter, found, refusal) = match answer {
             Answer::Verdict(Verdict::Clear) => (Status::Passed, Counter::Passed, None, None),
@@ -203,7 +290,12 @@ impl<E: Exchange> Level<E> {
         let zone = check.question.zone;
         zone.counters().add(counter, 1);
         let decision = found.and_then(|found| {
-            let decision = Decision { zone, source: zone.source(found.terms.source), subject, found };
+            let decision = &*exchange.pool().keep(Decision {
+                zone,
+                source: zone.source(found.terms.source),
+                subject,
+                found,
+            })?;
             if status != Status::Allowed {
                 decision.source.add(counter, 1);
                 let dry_run = if check.dry_run { ", dry run" } else { "" };
@@ -212,11 +304,10 @@ impl<E: Exchange> Level<E> {
                     format_args!("refused{dry_run}, {decision}"),
                 );
             }
-            exchange.pool().keep(decision).map(|kept| &*kept)
+            Some(decision)
         });
-        if progress.status.get() < Some(status) {
-            progress.status.set(Some(status));
-            progress.decision.set(decision);
+        if progress.status < Some(status) {
+            (progress.status, progress.decision) = (Some(status), decision);
         }
         refusal
     }
@@ -242,13 +333,13 @@ impl Status {
 pub struct Decision {
     pub zone: &'static Zone,
     pub source: &'static Record,
-    subject: Subject,
+    subject: Subject<'static>,
     found: Match,
 }
 
 impl Decision {
     pub fn entry(&self) -> String {
-        self.subject.entry(&self.found)
+        self.found.entry(&self.subject)
     }
 }
 
@@ -265,36 +356,12 @@ impl fmt::Display for Decision {
     }
 }
 
-/// The checks of a location that the request has been through.
-#[derive(Clone, Copy)]
-struct Visit<E: Exchange> {
-    checks: Checks<E>,
-    earlier: Option<&'static Visit<E>>,
-}
-
-/// Lasts through internal redirects.
+/// Where a request stands after the checks of one location. It lasts through internal redirects.
+#[repr(C)]
 pub struct Progress<E: Exchange> {
-    visit: Cell<Visit<E>>,
-    refused: Cell<bool>,
-    pub status: Cell<Option<Status>>,
-    pub decision: Cell<Option<&'static Decision>>,
-}
-
-impl<E: Exchange> Progress<E> {
-    #[inline]
-    fn enter(exchange: E, checks: Checks<E>) -> Option<&'static Self> {
-        if let Some(progress) = exchange.progress() {
-            progress.visit.set(Visit { checks, earlier: Some(exchange.pool().keep(progress.visit.get())?) });
-            return Some(progress);
-        }
-        let (refused, status, decision) = Default::default();
-        let progress = exchange.pool().keep(Self {
-            visit: Cell::new(Visit { checks, earlier: None }),
-            refused,
-            status,
-            decision,
-        })?;
-        exchange.set_progress(progress);
-        Some(progress)
-    }
+    checks: Checks<E>,
+    refused: bool,
+    pub status: Option<Status>,
+    earlier: Option<&'static Progress<E>>,
+    pub decision: Option<&'static Decision>,
 }

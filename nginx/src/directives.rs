@@ -147,8 +147,7 @@ impl<E: Exchange> Directive<E> for CheckDirective {
                     }
                     Ok(true)
                 })?;
-                let check = &*conf.keep(Check { question, status, dry_run, condition })?;
-                level.checks = conf.keep([level.checks, &[check]].concat())?;
+                level.add(Check { question, status, dry_run, condition }, conf)?;
             }
         }
         Ok(())

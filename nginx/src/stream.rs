@@ -122,7 +122,7 @@ fn install(conf: Conf) -> ConfResult<()> {
         for &server in core.servers.as_slice::<*mut ngx_stream_core_srv_conf_t>() {
             let configurations = (*(*server).ctx).srv_conf;
             let level = &**slot::<Level<Session>>(configurations, &raw const MODULE);
-            if !level.checks.is_empty() && (*server).handler.is_some() {
+            if !level.checks().is_empty() && (*server).handler.is_some() {
                 hooks.contents.insert(configurations, (*server).handler.replace(before_content));
             }
         }

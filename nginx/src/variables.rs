@@ -7,7 +7,6 @@ use ngx::ffi::{ngx_int_t, ngx_str_t, ngx_variable_value_t};
 
 use crate::boundary::{Conf, ConfResult, ERROR, OK, guard, ngx_str};
 use crate::check::{Answer, Exchange, Question};
-use crate::zone::Subject;
 
 pub type Getter<Raw> = unsafe extern "C" fn(*mut Raw, *mut ngx_variable_value_t, usize) -> ngx_int_t;
 
@@ -70,10 +69,10 @@ unsafe extern "C" fn get_outcome<E: Variables>(
     deliver(out, false, || {
         let progress = exchange.progress()?;
         match index {
-            0 => Some(ngx_str(progress.status.get()?.as_str().as_bytes())),
-            1 => Some(ngx_str(progress.decision.get()?.zone.name.as_bytes())),
-            2 => exchange.pool().copy(progress.decision.get()?.entry().as_bytes()),
-            _ => exchange.pool().copy(progress.decision.get()?.source.source().as_bytes()),
+            0 => Some(ngx_str(progress.status?.as_str().as_bytes())),
+            1 => Some(ngx_str(progress.decision?.zone.name.as_bytes())),
+            2 => exchange.pool().copy(progress.decision?.entry().as_bytes()),
+            _ => exchange.pool().copy(progress.decision?.source.source().as_bytes()),
         }
     })
 }
@@ -88,10 +87,7 @@ unsafe extern "C" fn get_match<E: Variables>(
         unsafe { (E::from_raw(raw), &*ptr::with_exposed_provenance::<Question<E>>(question)) };
     // A variable cannot answer 500, and a lookup that did not finish must not pass unseen.
     let blocked = guard(true, || {
-        matches!(
-            question.ask(exchange, &mut Subject::default()),
-            Answer::Verdict(Verdict::Blocked(_)) | Answer::Failed
-        )
+        matches!(question.ask(exchange, false).0, Answer::Verdict(Verdict::Blocked(_)) | Answer::Failed)
     });
     // SAFETY: nginx's own argument, borrowed only now that other variables are no longer evaluated.
     deliver(unsafe { &mut *out }, true, || Some(ngx_str(if blocked { b"1" } else { b"0" })))

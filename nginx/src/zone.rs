@@ -1,56 +1,37 @@
 //! A zone, as one worker holds it.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
-use std::net::IpAddr;
 use std::path::PathBuf;
 
-use bloom_blocklist::entry::{RequestUrl, TokenHash, UrlBuffers};
-use bloom_blocklist::map::{Follower, Map, Mapping, Match, OpenError, Probes, Unfinished, Value, Verdict};
+use bloom_blocklist::entry::UrlBuffers;
+use bloom_blocklist::map::{Follower, Map, Mapping, OpenError, Probes, Subject, Unfinished, Verdict};
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_NOTICE};
 
 use crate::boundary::Log;
 use crate::counters::{Counter, Record};
 use crate::registry::process_slot;
 
-/// The values of one check. The URL is a host and a target.
-#[derive(Clone, Copy, Default)]
-pub struct Subject {
-    pub client: Option<IpAddr>,
-    pub url: Option<(&'static [u8], &'static [u8])>,
-    pub token: Option<TokenHash>,
-}
-
-impl Subject {
-    /// Lends the values in a fixed order, so that a [`Match`] can point at one.
-    #[inline]
-    fn with_values<T>(&self, url: Option<&RequestUrl<'_>>, work: impl FnOnce(&[Value<'_>]) -> T) -> T {
-        let (mut values, mut count) = ([Value::Token(&[0; 32]); 3], 0);
-        let mut push = |value| {
-            values[count] = value;
-            count += 1;
-        };
-        self.client.map(Value::client).map(&mut push);
-        self.token.as_ref().map(Value::Token).map(&mut push);
-        url.map(Value::Url).map(&mut push);
-        work(&values[..count])
-    }
-
-    pub fn entry(&self, found: &Match) -> String {
-        let mut buffers = UrlBuffers::default();
-        let url = self.url.map(|(host, target)| RequestUrl::new(host, target, &mut buffers));
-        self.with_values(url.as_ref(), |values| found.entry(&values[found.value]))
-    }
-}
+/// After so many hits in a row the next is likely one too, and worth fetching the table for.
+const FLOOD: u8 = 3;
 
 pub struct Declaration {
     pub optional: bool,
     pub place: String,
 }
 
+#[repr(C)]
+struct Reading {
+    follower: Follower,
+    buffers: UrlBuffers,
+}
+
+/// What every check reads comes first.
+#[repr(C)]
 pub struct Zone {
-    follower: RefCell<Follower>,
     counters: OnceCell<&'static Record>,
-    buffers: RefCell<UrlBuffers>,
+    /// Checks in a row that got past the filter, up to [`FLOOD`].
+    recent_hits: Cell<u8>,
+    reading: RefCell<Reading>,
     /// By the current map's index of the source.
     sources: RefCell<Vec<Option<&'static Record>>>,
     failing: Cell<bool>,
@@ -63,12 +44,13 @@ pub struct Zone {
 
 impl Zone {
     pub fn new(name: &str, block: &'static str, first_named_at: String) -> Self {
-        let (counters, buffers, sources, failing, declaration) = Default::default();
-        let follower = RefCell::new(Follower::new(PathBuf::new()));
+        let (counters, recent_hits, sources, failing, declaration) = Default::default();
+        let reading =
+            RefCell::new(Reading { follower: Follower::new(PathBuf::new()), buffers: UrlBuffers::default() });
         Self {
-            follower,
             counters,
-            buffers,
+            recent_hits,
+            reading,
             sources,
             failing,
             name: name.to_owned(),
@@ -79,22 +61,22 @@ impl Zone {
     }
 
     pub fn set_path(&self, path: PathBuf) {
-        self.follower.replace(Follower::new(path));
+        self.reading.borrow_mut().follower = Follower::new(path);
     }
 
     pub fn path(&self) -> PathBuf {
-        self.follower.borrow().path().to_owned()
+        self.reading.borrow().follower.path().to_owned()
     }
 
     /// In the master. Workers inherit the mapping, so one that starts after the file is gone still has a list.
     pub fn open(&self) -> Result<(), OpenError> {
-        self.follower.borrow_mut().refresh().map(drop)
+        self.reading.borrow_mut().follower.refresh().map(drop)
     }
 
     /// In a worker: takes up whichever map is at the path now, or else keeps the one it has.
     #[cold]
     pub fn refresh(&self) {
-        let outcome = self.follower.borrow_mut().refresh();
+        let outcome = self.reading.borrow_mut().follower.refresh();
         let was_failing = self.failing.replace(outcome.is_err());
         match outcome {
             Ok(moved) => {
@@ -108,7 +90,7 @@ impl Zone {
             Err(error) => {
                 self.counters().add(Counter::ReopenFailures, 1);
                 if !was_failing {
-                    let then = if self.follower.borrow().map().is_some() {
+                    let then = if self.reading.borrow().follower.map().is_some() {
                         "the last list stays enforced"
                     } else {
                         "requests pass unchecked"
@@ -128,15 +110,18 @@ impl Zone {
 
     #[inline]
     pub fn map(&self) -> Option<Ref<'_, Map<Mapping>>> {
-        if self.follower.borrow().is_stale() {
+        if self.reading.borrow().follower.is_stale() {
             self.refresh();
         }
-        Ref::filter_map(self.follower.borrow(), Follower::map).ok()
+        Ref::filter_map(self.reading.borrow(), |reading| reading.follower.map()).ok()
     }
 
-    #[inline]
-    pub fn prefetch(&self, client: IpAddr) {
-        self.follower.borrow().map().inspect(|map| map.prefetch(client));
+    #[inline(always)]
+    pub fn prefetch(&self, subject: &Subject<'_>) {
+        let Reading { follower, buffers } = &mut *self.reading.borrow_mut();
+        if let Some(map) = follower.map() {
+            map.prefetch(subject, buffers, self.recent_hits.get() == FLOOD);
+        }
     }
 
     #[inline]
@@ -152,8 +137,9 @@ impl Zone {
         }
         sources[at].get_or_insert_with(|| {
             let name = self
-                .follower
+                .reading
                 .borrow()
+                .follower
                 .map()
                 .map(|map| map.source_name(index))
                 .filter(|name| !name.is_empty());
@@ -161,24 +147,28 @@ impl Zone {
         })
     }
 
-    /// `None` while an optional zone has no map.
-    #[inline]
-    pub fn judge(&self, subject: &Subject, now: u64) -> Option<Result<Verdict, Unfinished>> {
-        let (map, mut probes) = (self.map()?, Probes::default());
-        let generation = map.generation();
-        let mut skip_url = subject.url.is_some() && !map.has_urls();
-        let verdict = loop {
-            let mut buffers = self.buffers.borrow_mut();
-            let url = subject
-                .url
-                .filter(|_| !skip_url)
-                .map(|(host, target)| RequestUrl::new(host, target, &mut buffers));
-            let verdict = subject.with_values(url.as_ref(), |values| map.check(values, now, &mut probes));
-            // Leaving the URL out was right only for the generation that had no URLs.
-            if !std::mem::take(&mut skip_url) || map.generation() == generation {
-                break verdict;
-            }
+    /// Whether the filter alone clears the subject, as it does most.
+    #[inline(always)]
+    pub fn screen(&self, subject: &Subject<'_>) -> bool {
+        let Reading { follower, buffers } = &mut *self.reading.borrow_mut();
+        let Some(probes) =
+            follower.map().filter(|map| !map.is_moving()).and_then(|map| map.screen(subject, buffers))
+        else {
+            return false;
         };
+        self.counters().add(Counter::Probes, probes);
+        self.recent_hits.set(0);
+        true
+    }
+
+    /// The whole check. `None` while an optional zone has no map.
+    #[inline]
+    pub fn confirm(&self, subject: &Subject<'_>, now: u64) -> Option<Result<Verdict, Unfinished>> {
+        self.map()?;
+        self.recent_hits.set(FLOOD.min(self.recent_hits.get() + 1));
+        let (Reading { follower, buffers }, mut probes) =
+            (&mut *self.reading.borrow_mut(), Probes::default());
+        let verdict = follower.map()?.confirm(subject, now, buffers, &mut probes, None);
         let counters = self.counters();
         counters.add(Counter::Probes, probes.total);
         counters.add(Counter::FilterHits, probes.hits);

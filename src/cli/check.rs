@@ -14,7 +14,7 @@ use super::{Target, input};
 use crate::clock;
 use crate::control::{self, Claim, Request};
 use crate::entry::{Cause, Entry, Parsed, RequestUrl, UrlBuffers};
-use crate::map::{Effect, Follower, NEVER, Value, Verdict};
+use crate::map::{Effect, Follower, NEVER, Subject, Verdict};
 use crate::record::entry_set;
 use crate::store::Action;
 
@@ -74,28 +74,28 @@ impl Checker {
             outcome: Outcome::Clear,
             claims: Vec::new(),
         };
-        let (url, mut values) = (text.trim_ascii(), Vec::new());
-        let request;
-        match parsed {
+        let (url, none) = (text.trim_ascii(), Subject::default());
+        let subjects = match parsed {
             Some(Parsed::Url(_)) | None => {
-                let (host, target) = RequestUrl::split(url.strip_prefix(b"=").unwrap_or(url))
+                let url = RequestUrl::split(url.strip_prefix(b"=").unwrap_or(url))
                     .context("the URL cannot be read")?;
-                request = RequestUrl::new(host, target, &mut self.buffers);
-                values.push(Value::Url(&request));
+                vec![Subject { url: Some(url), ..none }]
             }
             Some(Parsed::Token(hash)) => {
                 answer.input = Entry::Token(hash).to_string();
-                values.push(Value::Token(hash));
+                vec![Subject { token: Some(*hash), ..none }]
             }
-            Some(Parsed::Network(net)) => values.push(Value::Address(*net)),
-            Some(Parsed::Range(range)) => values.extend(range.networks().map(Value::Address)),
-        }
+            Some(Parsed::Network(net)) => vec![Subject { address: Some(*net), ..none }],
+            Some(Parsed::Range(range)) => {
+                range.networks().map(|net| Subject { address: Some(net), ..none }).collect()
+            }
+        };
         if text.is_empty() {
             parsed.inspect(|parsed| parsed.for_each(|entry| answer.input = entry.to_string()));
         }
-        for value in values {
+        for subject in &subjects {
             let (verdict, mut matches) =
-                map.explain(value, clock::now()).context("nginx would answer 500")?;
+                map.explain(subject, clock::now(), &mut self.buffers).context("nginx would answer 500")?;
             let (outcome, decider) = match &verdict {
                 Verdict::Clear => (Outcome::Clear, None),
                 Verdict::Allowed(found) => (Outcome::Allowed, Some(found)),
@@ -104,7 +104,7 @@ impl Checker {
             answer.outcome = answer.outcome.max(outcome);
             matches.sort_by_key(|found| Some(found) != decider);
             answer.claims.extend(matches.iter().map(|found| Claim {
-                entry: found.entry(&value),
+                entry: found.entry(subject),
                 action: if found.terms.effect == Effect::Allow { Action::Allow } else { Action::Block },
                 source: map.source_name(found.terms.source),
                 reason: String::new(),

@@ -15,9 +15,9 @@ use super::args::Replay;
 use super::output::{self, row};
 use super::{Target, input};
 use crate::batch::EntrySetBuilder;
-use crate::entry::{RequestUrl, UrlBuffers};
+use crate::entry::UrlBuffers;
 use crate::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Secrets, Terms, Value, Verdict,
+    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Secrets, Subject, Terms, Verdict,
     WritableMapping,
 };
 use crate::{clock, list};
@@ -103,20 +103,19 @@ fn judge(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
             return Ok(());
         };
         report.requests += 1;
-        let url = line
-            .target
-            .map(|target| RequestUrl::new(line.host.unwrap_or(default_host), target, &mut buffers));
-        let (client, url) = (line.client.map(Value::client), url.as_ref().map(Value::Url));
-        let Some(values) = client.or(url).zip(url.or(client)).map(<[_; 2]>::from) else { return Ok(()) };
-        let values = &values[..if client.is_some() && url.is_some() { 2 } else { 1 }];
-        match map.check(values, now, &mut Probes::default()).with_context(|| format!("line {number}"))? {
+        let url = line.target.map(|target| (line.host.unwrap_or(default_host), target));
+        let subject = Subject { address: line.client.map(Into::into), url, token: None };
+        match map
+            .check(&subject, now, &mut buffers, &mut Probes::default())
+            .with_context(|| format!("line {number}"))?
+        {
             Verdict::Clear => {}
             Verdict::Allowed(_) => report.allowed += 1,
             Verdict::Blocked(found) => {
                 let succeeded = line.status < 400;
                 let path = line.target.and_then(|target| target.split(|&byte| byte == b'?').next());
                 report.total.add(succeeded);
-                entries.entry(found.entry(&values[found.value]).into_bytes()).or_default().add(succeeded);
+                entries.entry(found.entry(&subject).into_bytes()).or_default().add(succeeded);
                 clients.entry_ref(line.client_text).or_default().add(succeeded);
                 paths.entry_ref(path.unwrap_or(b"-")).or_default().add(succeeded);
             }

@@ -6,6 +6,9 @@ use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
 
 use super::{Cause, Parsed, number, split_once};
 
+/// What word processors make of the hyphen in a range.
+const EN_DASH: char = '\u{2013}';
+
 /// Addresses from `first` to `last`, both of one family.
 #[derive(Clone, Copy, Debug)]
 pub struct Range {
@@ -95,9 +98,9 @@ pub(super) fn parse(text: &[u8]) -> Option<Result<Parsed, Cause>> {
     if let Some(address) = parse_client(text) {
         return Some(Ok(Parsed::Network(address.into())));
     }
-    if let (first, Some(last)) = split_once(text, b'-')
+    if let Some((first, last)) = str::from_utf8(text).ok().and_then(|text| text.split_once(['-', EN_DASH]))
         && let (Some(first), Some(last)) =
-            (parse_address(first.trim_ascii()), parse_address(last.trim_ascii()))
+            (parse_address(first.trim().as_bytes()), parse_address(last.trim().as_bytes()))
     {
         return Some(Range::new(first, last).map(Parsed::Range));
     }

@@ -8,15 +8,42 @@ use std::ops::Range;
 use percent_encoding::percent_decode;
 
 use super::url::{MAX_HOST_LEN, Parts, split_port};
+use super::words::{every, find, word_at};
 use super::{Cause, parse_address};
 
 /// Room that [`RequestUrl`] reuses, so that a warm worker allocates nothing.
 #[derive(Default)]
 pub struct UrlBuffers {
     host: Vec<u8>,
+    paths: PathBuffers,
+    params: RefCell<Params>,
+}
+
+#[derive(Default)]
+struct PathBuffers {
     decoded: Vec<u8>,
     readings: [Vec<u8>; RequestUrl::MAX_READINGS],
-    params: RefCell<Params>,
+}
+
+impl PathBuffers {
+    /// The distinct readings of a path that is not plain, and their number.
+    #[inline(never)]
+    fn read(&mut self, path: &[u8]) -> ([&[u8]; RequestUrl::MAX_READINGS], usize) {
+        self.decoded.clear();
+        self.decoded.extend(percent_decode(path));
+        let climbs = self.decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
+        let ways = &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }];
+        let (mut readings, mut count) = ([&[][..]; RequestUrl::MAX_READINGS], 0);
+        for (&dots, buffer) in ways.iter().zip(&mut self.readings) {
+            buffer.clear();
+            write_path(&self.decoded, dots, buffer);
+            if !readings[..count].contains(&&buffer[..]) {
+                readings[count] = buffer;
+                count += 1;
+            }
+        }
+        (readings, count)
+    }
 }
 
 pub struct RequestUrl<'a> {
@@ -32,37 +59,15 @@ impl<'a> RequestUrl<'a> {
     pub const MAX_READINGS: usize = 3;
 
     /// From a host with no port, and the path and query as the client sent them.
-    #[inline]
+    #[inline(always)]
     pub fn new(host: &'a [u8], target: &'a [u8], buffers: &'a mut UrlBuffers) -> Self {
-        let UrlBuffers { host: host_buffer, decoded, readings: reading_buffers, params } = buffers;
-        let host = if is_plain_host(host) {
-            host
-        } else {
-            host_buffer.clear();
-            // A name that IDNA refuses is still below its parent, so it is kept as it came.
-            let _ = write_host(host, host_buffer);
-            host_buffer
-        };
-
+        let UrlBuffers { host: host_buffer, paths, params } = buffers;
+        let host = if is_plain_host(host) { host } else { rewrite_host(host, host_buffer) };
         let (path_len, plain) = scan_path(target);
         let (path, rest) = target.split_at(path_len);
+        let (readings, reading_count) =
+            if plain { ([path.strip_suffix(b"/").unwrap_or(path), &[], &[]], 1) } else { paths.read(path) };
         let query = rest.strip_prefix(b"?").unwrap_or_default();
-        let (mut readings, mut reading_count) = ([path.strip_suffix(b"/").unwrap_or(path); 3], 1);
-        if !plain {
-            decoded.clear();
-            decoded.extend(percent_decode(path));
-            let climbs = decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
-            let ways = &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }];
-            reading_count = 0;
-            for (&dots, buffer) in ways.iter().zip(reading_buffers) {
-                buffer.clear();
-                write_path(decoded, dots, buffer);
-                if !readings[..reading_count].contains(&&buffer[..]) {
-                    readings[reading_count] = buffer;
-                    reading_count += 1;
-                }
-            }
-        }
         Self { host, readings, reading_count, query, params, params_are_read: Cell::new(false) }
     }
 
@@ -83,12 +88,6 @@ impl<'a> RequestUrl<'a> {
         &self.readings[..self.reading_count]
     }
 
-    /// Bytes that a lookup may have to walk.
-    #[inline]
-    pub fn size(&self) -> usize {
-        self.host.len() + self.query.len() + self.readings().iter().map(|path| path.len()).sum::<usize>()
-    }
-
     #[inline]
     pub fn has_query(&self) -> bool {
         !self.query.is_empty()
@@ -103,22 +102,38 @@ impl<'a> RequestUrl<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn is_plain_host(host: &[u8]) -> bool {
+    // Capitals are the only bytes of a name that lack this bit, but for "_", which is rare.
+    let is_plain = |word: u64| word & every(0xa0) == every(0x20);
     host.last().is_none_or(u8::is_ascii_lowercase)
-        && host.iter().fold(true, |plain, byte| plain & byte.is_ascii() & !byte.is_ascii_uppercase())
+        && (0..host.len()).step_by(8).all(|at| is_plain(word_at(host, at)))
+}
+
+#[inline(never)]
+fn rewrite_host<'a>(host: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    buffer.clear();
+    // A name that IDNA refuses is still below its parent, so it is kept as it came.
+    let _ = write_host(host, buffer);
+    buffer
 }
 
 /// The length of the target's path, and whether that path can be used as it stands.
-#[inline]
+#[inline(always)]
 fn scan_path(target: &[u8]) -> (usize, bool) {
-    let len = memchr::memchr2(b'?', b'#', target).unwrap_or(target.len());
-    let path = &target[..len];
-    // No early exit, so that the loop is vectorised.
-    let odd = path.iter().zip(path.get(1..).unwrap_or_default()).fold(false, |odd, (&byte, &next)| {
-        odd | (byte == b'%') | ((byte == b'/') & ((next == b'/') | (next == b'.')))
-    });
-    (len, !odd && path.first().is_none_or(|&byte| byte == b'/'))
+    let (mut odd, mut after_slash) = (u64::from(target.first().is_some_and(|byte| !b"/?".contains(byte))), 0);
+    for at in (0..target.len()).step_by(8) {
+        let word = word_at(target, at);
+        let (slashes, ends) = (find(word, b'/'), find(word, b'?') | find(word, b'#'));
+        // "." and "/" differ in their last bit alone.
+        let found = find(word, b'%') | (slashes << 8 | after_slash) & find(word | every(1), b'/');
+        odd |= found & ends.wrapping_sub(1) & !ends;
+        if ends != 0 {
+            return (at + ends.trailing_zeros() as usize / 8, odd == 0);
+        }
+        after_slash = slashes >> 56;
+    }
+    (target.len(), odd == 0)
 }
 
 /// Appends the host in canonical form, and says whether it is an address.
@@ -179,8 +194,11 @@ pub(super) fn write_path(decoded: &[u8], dots: Dots, out: &mut Vec<u8>) {
 #[inline]
 pub(crate) fn segments(mut path: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let len = memchr::memchr(b'/', path.get(1..)?).map_or(path.len(), |at| at + 1);
-        path.split_off(..len)
+        let mut slashes = (1..path.len()).step_by(8).map(|at| (at, find(word_at(path, at), b'/')));
+        let next = slashes
+            .find(|&(_, found)| found != 0)
+            .map(|(at, found)| at + found.trailing_zeros() as usize / 8);
+        path.split_off(..next.unwrap_or(path.len())).filter(|segment| !segment.is_empty())
     })
 }
 
@@ -204,6 +222,12 @@ impl Params {
                 bytes.push(b' ');
             }
             bytes.pop();
+            // Servers read "name" and "name=" alike.
+            if bytes.len() > start + 1
+                && memchr::memchr(b'=', &bytes[start..]) == Some(bytes.len() - start - 1)
+            {
+                bytes.pop();
+            }
             spans.push(start..bytes.len());
         }
         spans.sort_unstable_by_key(|span| &bytes[span.clone()]);

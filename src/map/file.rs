@@ -58,9 +58,11 @@ fn open_regular(path: &Path, write: bool) -> Result<(File, Metadata), OpenError>
 }
 
 /// A reader's hold on whichever map is at a path. It keeps the last good one.
+#[repr(C)]
 pub struct Follower {
+    map: Option<Map<Mapping>>,
+    file: Option<FileId>,
     path: PathBuf,
-    current: Option<(Map<Mapping>, FileId)>,
 }
 
 impl Follower {
@@ -69,7 +71,7 @@ impl Follower {
     pub const INTERVAL: Duration = Duration::from_millis(500);
 
     pub fn new(path: PathBuf) -> Self {
-        Self { path, current: None }
+        Self { map: None, file: None, path }
     }
 
     pub fn path(&self) -> &Path {
@@ -78,7 +80,7 @@ impl Follower {
 
     #[inline]
     pub fn map(&self) -> Option<&Map<Mapping>> {
-        self.current.as_ref().map(|(map, _)| map)
+        self.map.as_ref()
     }
 
     /// Whether to call [`Follower::refresh`] before the next check.
@@ -89,11 +91,11 @@ impl Follower {
 
     /// Looks at the path, and says whether it took up a new file.
     pub fn refresh(&mut self) -> Result<bool, OpenError> {
-        if self.current.as_ref().map(|(_, id)| *id) == Some(FileId::at(&self.path)?) {
+        if self.file == Some(FileId::at(&self.path)?) {
             return Ok(false);
         }
         let (file, metadata) = open_regular(&self.path, false)?;
-        self.current = Some((Map::open(Mapping::of(&file)?)?, FileId::of(&metadata)));
+        (self.map, self.file) = (Some(Map::open(Mapping::of(&file)?)?), Some(FileId::of(&metadata)));
         Ok(true)
     }
 }

@@ -53,6 +53,7 @@ pub enum FormatError {
 
 /// Random, so that nobody who cannot read the map can choose entries that collide.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Secrets {
     pub seed: u64,
     pub digest_key: [u64; 2],
@@ -74,7 +75,9 @@ pub struct Sizes {
     pub slots: [usize; TableId::COUNT],
 }
 
+/// What every check reads comes first, in one cache line.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Layout {
     pub filter: Filter,
     pub secrets: Secrets,

@@ -60,7 +60,8 @@ impl Family for V4 {
     #[inline]
     fn anchor_len(level: u32) -> u8 {
         // Narrow steps where real lists are dense, so that neighbours rarely share an anchor.
-        [32, 30, 27, 24, 20, 16, 12, 8, 4, 0].get(level as usize).copied().unwrap_or(0)
+        u128::from_le_bytes([32, 30, 27, 24, 20, 16, 12, 8, 4, 0, 0, 0, 0, 0, 0, 0]).wrapping_shr(level * 8)
+            as u8
     }
 
     #[inline]

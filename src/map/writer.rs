@@ -170,7 +170,7 @@ impl<M: Memory> MapWriter<M> {
                 layout.filter.remove(memory, anchor.hash);
             }
         }
-        if self.live[TableId::Digest as usize] == 0 && self.map.has_urls() {
+        if self.live[TableId::Digest as usize] == 0 && super::lookup::has_urls(memory) {
             (format::ANY_HOST_DEPTHS..=format::BELOW_LABELS).for_each(|at| memory.store(at, 0));
         }
     }

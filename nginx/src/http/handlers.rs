@@ -21,6 +21,9 @@ const CLOSE: ngx_int_t = NGX_HTTP_CLOSE as ngx_int_t;
 
 type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
+/// For the server's rewrite phase, and the location's.
+static WRAPPERS: [Handler; 2] = [around_rewrite::<true>, around_rewrite::<false>];
+
 /// What this module has taken the place of, in one configuration.
 #[derive(Default)]
 pub struct Hooks {
@@ -46,11 +49,11 @@ impl Hooks {
                     .find(|&handler| others.iter().any(|&other| ptr::fn_addr_eq(handler, other)))
             };
             (self.realip, self.rewrite) = (shared(post_read, preaccess), shared(server_rewrite, rewrite));
-            for phase in [server_rewrite, rewrite] {
+            for (phase, wrapper) in [server_rewrite, rewrite].into_iter().zip(WRAPPERS) {
                 let handlers = phase.handlers.as_slice_mut::<Handler>().iter_mut();
                 handlers
                     .filter(|handler| self.rewrite.is_some_and(|own| ptr::fn_addr_eq(**handler, own)))
-                    .for_each(|handler| *handler = around_rewrite);
+                    .for_each(|handler| *handler = wrapper);
             }
             self.next_header_filter = ptr::replace(&raw mut ngx_http_top_header_filter, Some(header_filter));
             self.next_body_filter = ptr::replace(&raw mut ngx_http_top_body_filter, Some(body_filter));
@@ -62,7 +65,7 @@ impl Hooks {
 }
 
 /// Runs the checks that are due. On a refusal, it drops whatever answer was under way.
-#[inline]
+#[inline(always)]
 fn refusal(request: Request) -> Option<ngx_int_t> {
     let status = guard(Some(INTERNAL_ERROR), || request.level().run(request))?;
     // SAFETY: the request is live, and its header has not been sent. No check runs after a
@@ -112,11 +115,13 @@ unsafe extern "C" fn on_access(r: *mut ngx_http_request_t) -> ngx_int_t {
     if request.is_main() { refusal(request).unwrap_or(DECLINED) } else { DECLINED }
 }
 
-unsafe extern "C" fn around_rewrite(r: *mut ngx_http_request_t) -> ngx_int_t {
+unsafe extern "C" fn around_rewrite<const SERVER: bool>(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx's own argument.
     let request = unsafe { Request::from_raw(r) };
     // The earliest that the client is known: the filter's cache miss overlaps nginx's own work.
-    guard((), || request.level().prefetch(request));
+    if SERVER || request.level().has_location_checks {
+        guard((), || request.level().prefetch(request));
+    }
     // SAFETY: this is the call that nginx would have made.
     let code = request.hooks().rewrite.map_or(DECLINED, |rewrite| unsafe { rewrite(r) });
     if code > OK && code != CLOSE && is_due(request) { early_refusal(request).unwrap_or(code) } else { code }
@@ -144,7 +149,7 @@ fn replace_answer(request: Request, status: ngx_int_t) -> ngx_int_t {
         let core = &**slot::<ngx_http_core_main_conf_t>((*r).main_conf, &raw const ngx_http_core_module);
         let running = (*core.phase_engine.handlers.offset((*r).phase_handler)).handler;
         if (*r).err_status == 0
-            || running.is_some_and(|running| ptr::fn_addr_eq(running, around_rewrite as Handler))
+            || running.is_some_and(|running| WRAPPERS.iter().any(|&own| ptr::fn_addr_eq(running, own)))
         {
             return status;
         }
