@@ -40,6 +40,7 @@ pub struct Port {
     /// The port of the same process that does all but the check.
     pub bare: Option<&'static str>,
     samples: Vec<f64>,
+    pub requests: usize,
     pub refused: usize,
 }
 
@@ -50,7 +51,7 @@ impl Port {
         bare: Option<&'static str>,
         burst: impl FnMut(&str) -> usize + 'static,
     ) -> Self {
-        Self { name, pid, burst: Box::new(burst), bare, samples: Vec::new(), refused: 0 }
+        Self { name, pid, burst: Box::new(burst), bare, samples: Vec::new(), requests: 0, refused: 0 }
     }
 
     pub fn http(name: &'static str, pid: u32, port: u16, bare: Option<&'static str>) -> Self {
@@ -87,8 +88,8 @@ pub fn measure(ports: &mut [Port], rounds: usize, mut request: impl FnMut() -> S
             let spent = cpu_time(port.pid) - before;
             if round >= WARM_UP {
                 port.samples.push(spent / BURST as f64);
-                port.refused += refused;
             }
+            (port.requests, port.refused) = (port.requests + BURST, port.refused + refused);
         }
     }
     pin(std::process::id(), &[0, 1]);

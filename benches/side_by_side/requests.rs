@@ -12,7 +12,7 @@ use crate::harness::{
     Client, Nginx, NginxSetup, Process, Site, Updater, eventually, free_port, run as execute,
 };
 use crate::lists::{Networks, Urls, lines};
-use crate::meter::{BURST, Port, measure, pin};
+use crate::meter::{Port, measure, pin};
 use crate::{Args, Part, row};
 
 const OURS: &str = "bloom-blocklist";
@@ -188,15 +188,31 @@ impl Arena {
             let listed = all_listed || rng.u8(..100) == 0;
             request(&mut rng, listed)
         });
-        report(case, &ports, &figures, args.rounds);
+        report(case, &ports, &figures);
+        if !all_listed {
+            let page = nginx.client_of('z').get("192.0.2.1", "site.example", "/").unwrap().body;
+            let [probes, hits, false_positives] = ["probes", "hits", "false_positives"].map(|name| {
+                let prefix = format!("bloom_blocklist_filter_{name}_total{{zone=\"edge\"}} ");
+                page.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse::<f64>().unwrap()
+            });
+            let requests = ports.iter().map(|port| port.requests).max().unwrap() as f64;
+            let per_request =
+                format!("{:.1} probes and {:.3} hits a request", probes / requests, hits / requests);
+            row(
+                case,
+                "the filter's false positives",
+                format!("{:.2}%", 100.0 * false_positives / (probes - hits + false_positives)),
+                per_request,
+            );
+        }
     }
 }
 
-fn report(case: &str, ports: &[Port], figures: &[f64], rounds: usize) {
+fn report(case: &str, ports: &[Port], figures: &[f64]) {
     let ours =
         ports.iter().zip(figures).find(|(port, _)| port.name == OURS).map_or(f64::NAN, |(_, &figure)| figure);
     for (port, figure) in ports.iter().zip(figures) {
-        let refused = 100.0 * port.refused as f64 / (rounds * BURST) as f64;
+        let refused = 100.0 * port.refused as f64 / port.requests as f64;
         let comparison = match port.bare {
             Some(_) if port.refused > 0 => format!("{:.1} times ours; {refused:.1}% refused", figure / ours),
             _ => String::new(),
@@ -305,7 +321,7 @@ fn tokens(args: &Args) {
     let mut metrics =
         [Port::http("the metrics page, whole request", nginx.workers()[0], nginx.setup.port('z'), None)];
     let figures = measure(&mut metrics, 20, || <Client>::request_text("192.0.2.1", "site.example", "/", ""));
-    report("metrics", &metrics, &figures, 20);
+    report("metrics", &metrics, &figures);
 }
 
 /// A connection for each client, which the PROXY protocol names.
@@ -341,7 +357,7 @@ fn stream(args: &Args, list: &Networks) {
         let listed = rng.u8(..100) == 0;
         format!("PROXY TCP4 {} 127.0.0.1 1000 80\r\n", list.client(&mut rng, listed))
     });
-    report(&format!("stream, {} entries", list.all.len()), &ports, &figures, args.rounds / 2);
+    report(&format!("stream, {} entries", list.all.len()), &ports, &figures);
 }
 
 pub fn run(args: &Args) {

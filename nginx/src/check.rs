@@ -64,7 +64,7 @@ impl<E: Exchange> Question<E> {
     #[inline]
     pub fn ask(&self, exchange: E, screened: bool) -> (Answer, Subject<'static>) {
         let Some(subject) = self.gather(exchange) else { return (Answer::Failed, Subject::default()) };
-        if !screened && self.zone.screen(&subject) {
+        if !screened && self.zone.screen(&subject, false) {
             return (Answer::Verdict(Verdict::Clear), subject);
         }
         let answer = match self.zone.confirm(&subject, ngx_time() as u64) {
@@ -226,9 +226,9 @@ impl<E: Exchange> Level<E> {
 
     /// Runs the checks that have not run yet, and returns the status to refuse with.
     #[inline(always)]
-    pub fn run(&'static self, exchange: E) -> Option<ngx_int_t> {
+    pub fn run(&'static self, exchange: E, prefetched: bool) -> Option<ngx_int_t> {
         if let Some(usual @ Usual { zone, .. }) = self.usual.filter(|_| exchange.progress().is_none()) {
-            if !zone.screen(&usual.subject(exchange)) {
+            if !zone.screen(&usual.subject(exchange), prefetched) {
                 return self.run_each(exchange, true);
             }
             zone.counters().add(Counter::Passed, 1);

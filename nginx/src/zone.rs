@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::path::PathBuf;
 
 use bloom_blocklist::entry::UrlBuffers;
-use bloom_blocklist::map::{Follower, Map, Mapping, OpenError, Probes, Subject, Unfinished, Verdict};
+use bloom_blocklist::map::{Follower, Map, Mapping, OpenError, Probes, Subject, Trails, Unfinished, Verdict};
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_NOTICE};
 
 use crate::boundary::Log;
@@ -22,6 +22,7 @@ pub struct Declaration {
 #[repr(C)]
 struct Reading {
     follower: Follower,
+    trails: Trails,
     buffers: UrlBuffers,
 }
 
@@ -45,8 +46,11 @@ pub struct Zone {
 impl Zone {
     pub fn new(name: &str, block: &'static str, first_named_at: String) -> Self {
         let (counters, recent_hits, sources, failing, declaration) = Default::default();
-        let reading =
-            RefCell::new(Reading { follower: Follower::new(PathBuf::new()), buffers: UrlBuffers::default() });
+        let reading = RefCell::new(Reading {
+            follower: Follower::new(PathBuf::new()),
+            trails: Trails::default(),
+            buffers: UrlBuffers::default(),
+        });
         Self {
             counters,
             recent_hits,
@@ -118,9 +122,9 @@ impl Zone {
 
     #[inline(always)]
     pub fn prefetch(&self, subject: &Subject<'_>) {
-        let Reading { follower, buffers } = &mut *self.reading.borrow_mut();
+        let Reading { follower, trails, buffers } = &mut *self.reading.borrow_mut();
         if let Some(map) = follower.map() {
-            map.prefetch(subject, buffers, self.recent_hits.get() == FLOOD);
+            map.prefetch(subject, buffers, trails, self.recent_hits.get() == FLOOD);
         }
     }
 
@@ -147,12 +151,15 @@ impl Zone {
         })
     }
 
-    /// Whether the filter alone clears the subject, as it does most.
+    /// Whether the filter alone clears the subject, as it does most. `prefetched` says that
+    /// [`Zone::prefetch`] was called for this very request.
     #[inline(always)]
-    pub fn screen(&self, subject: &Subject<'_>) -> bool {
-        let Reading { follower, buffers } = &mut *self.reading.borrow_mut();
-        let Some(probes) =
-            follower.map().filter(|map| !map.is_moving()).and_then(|map| map.screen(subject, buffers))
+    pub fn screen(&self, subject: &Subject<'_>, prefetched: bool) -> bool {
+        let Reading { follower, trails, buffers } = &mut *self.reading.borrow_mut();
+        let Some(probes) = follower
+            .map()
+            .filter(|map| !map.is_moving())
+            .and_then(|map| map.screen(subject, buffers, prefetched.then_some(trails)))
         else {
             return false;
         };
@@ -166,7 +173,7 @@ impl Zone {
     pub fn confirm(&self, subject: &Subject<'_>, now: u64) -> Option<Result<Verdict, Unfinished>> {
         self.map()?;
         self.recent_hits.set(FLOOD.min(self.recent_hits.get() + 1));
-        let (Reading { follower, buffers }, mut probes) =
+        let (Reading { follower, buffers, .. }, mut probes) =
             (&mut *self.reading.borrow_mut(), Probes::default());
         let verdict = follower.map()?.confirm(subject, now, buffers, &mut probes, None);
         let counters = self.counters();

@@ -26,14 +26,14 @@ struct PathBuffers {
 }
 
 impl PathBuffers {
-    /// The distinct readings of a path that is not plain, and their number.
+    /// Gives the distinct readings of a path that is not plain, and returns their number.
     #[inline(never)]
-    fn read(&mut self, path: &[u8]) -> ([&[u8]; RequestUrl::MAX_READINGS], usize) {
+    fn read<'a>(&'a mut self, path: &[u8], readings: &mut [&'a [u8]]) -> usize {
         self.decoded.clear();
         self.decoded.extend(percent_decode(path));
         let climbs = self.decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
         let ways = &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }];
-        let (mut readings, mut count) = ([&[][..]; RequestUrl::MAX_READINGS], 0);
+        let mut count = 0;
         for (&dots, buffer) in ways.iter().zip(&mut self.readings) {
             buffer.clear();
             write_path(&self.decoded, dots, buffer);
@@ -42,7 +42,7 @@ impl PathBuffers {
                 count += 1;
             }
         }
-        (readings, count)
+        count
     }
 }
 
@@ -65,8 +65,8 @@ impl<'a> RequestUrl<'a> {
         let host = if is_plain_host(host) { host } else { rewrite_host(host, host_buffer) };
         let (path_len, plain) = scan_path(target);
         let (path, rest) = target.split_at(path_len);
-        let (readings, reading_count) =
-            if plain { ([path.strip_suffix(b"/").unwrap_or(path), &[], &[]], 1) } else { paths.read(path) };
+        let mut readings = [path.strip_suffix(b"/").unwrap_or(path), &[], &[]];
+        let reading_count = if plain { 1 } else { paths.read(path, &mut readings) };
         let query = rest.strip_prefix(b"?").unwrap_or_default();
         Self { host, readings, reading_count, query, params, params_are_read: Cell::new(false) }
     }

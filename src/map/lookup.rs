@@ -169,6 +169,29 @@ pub struct Prefetch<'a, M> {
     pub memory: &'a M,
     pub layout: &'a Layout,
     pub tables_too: bool,
+    pub trails: &'a mut Trails,
+}
+
+/// The hashes of the last URL that was prefetched, which spare [`Screen`] a second walk.
+#[derive(Default)]
+pub struct Trails {
+    /// What they were worked out for: see `Map::identify`.
+    pub origin: [u64; 6],
+    /// More than there is room for, if they do not tell the whole story.
+    count: usize,
+    hashes: [u64; 16],
+}
+
+impl Trails {
+    #[inline(always)]
+    pub fn restart(&mut self, origin: [u64; 6]) {
+        (self.origin, self.count) = (origin, 0);
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&[u64]> {
+        self.hashes.get(..self.count)
+    }
 }
 
 impl<M: Memory> Prefetch<'_, M> {
@@ -201,11 +224,16 @@ impl<M: Memory> Visitor for Prefetch<'_, M> {
     #[inline(always)]
     fn path(&mut self, node: &Node<'_>) {
         self.fetch(TableId::Digest, node.trail.0);
+        if let Some(hash) = self.trails.hashes.get_mut(self.trails.count) {
+            *hash = node.trail.0;
+        }
+        self.trails.count += 1;
     }
 
     #[inline(always)]
     fn query(&mut self, node: &Node<'_>) {
         self.layout.table(TableId::Stem).prefetch(self.memory, node.trail.0);
+        self.trails.count = self.trails.hashes.len() + 1;
     }
 }
 
@@ -218,7 +246,7 @@ pub struct Screen<'a, M> {
 
 impl<M: Memory> Screen<'_, M> {
     #[inline(always)]
-    fn probe(&mut self, hash: u64) {
+    pub fn probe(&mut self, hash: u64) {
         self.probes += 1;
         self.hit |= self.layout.filter.contains(self.memory, hash);
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use ipnet::IpNet;
 
 use super::format::{self, FormatError, Layout};
-use super::lookup::{self, Confirm, Prefetch, Screen, Visitor};
+use super::lookup::{self, Confirm, Prefetch, Screen, Trails, Visitor};
 use super::memory::Memory;
 use super::table::Side;
 use super::verdict::{Kind, Match, Subject, Tally, Verdict};
@@ -48,7 +48,7 @@ impl<M: Memory> Map<M> {
         buffers: &mut UrlBuffers,
         probes: &mut Probes,
     ) -> Result<Verdict, Unfinished> {
-        match self.screen(subject, buffers) {
+        match self.screen(subject, buffers, None) {
             Some(count) => {
                 probes.total += count;
                 Ok(Verdict::Clear)
@@ -69,13 +69,13 @@ impl<M: Memory> Map<M> {
         Ok((verdict, matches))
     }
 
-    /// Runs `read` on the side that readers use, and says whether it stayed that side throughout.
+    /// Runs `read` on the current generation, and says whether that stayed current throughout.
     #[inline(always)]
-    fn on_one_generation(&self, read: impl FnOnce(Side)) -> bool {
+    fn on_one_generation(&self, read: impl FnOnce(u64)) -> bool {
         let generation = self.generation();
         // Pairs with the writer's fence before the flip: all it prepared for this side is seen.
         self.memory.fence(Acquire);
-        read(Side::of(generation));
+        read(generation);
         // Pairs with the writer's fence after the flip: had any read above, a filter miss too,
         // seen this side being levelled, the generation is now seen to have moved.
         self.memory.fence(Acquire);
@@ -84,15 +84,41 @@ impl<M: Memory> Map<M> {
 
     /// The first half of [`Map::check`]: the number of probes, if the filter alone shows that no
     /// entry covers any value.
+    ///
+    /// `trails` may be given only if [`Map::prefetch`] has had them since the URL's bytes were written.
     #[inline(always)]
-    pub fn screen(&self, subject: &Subject<'_>, buffers: &mut UrlBuffers) -> Option<u64> {
+    pub fn screen(
+        &self,
+        subject: &Subject<'_>,
+        buffers: &mut UrlBuffers,
+        trails: Option<&Trails>,
+    ) -> Option<u64> {
         let Self { memory, layout } = self;
         let mut screen = Screen { memory, layout, probes: 0, hit: false };
         let steady = self.on_one_generation(
             #[inline(always)]
-            |_| self.walk(subject, buffers, &mut screen),
+            |generation| {
+                let mut rest = *subject;
+                if let Some(url) = subject.url.filter(|_| lookup::has_urls(memory))
+                    && let Some(hashes) = trails
+                        .filter(|trails| trails.origin == self.identify(url, generation))
+                        .and_then(Trails::get)
+                {
+                    hashes.iter().for_each(|&hash| screen.probe(hash));
+                    rest.url = None;
+                }
+                self.walk(&rest, buffers, &mut screen);
+            },
         );
         (steady && !screen.hit).then_some(screen.probes)
+    }
+
+    /// Where the URL's bytes lie, and the map and generation whose shapes chose its hashes.
+    #[inline(always)]
+    fn identify(&self, (host, target): (&[u8], &[u8]), generation: u64) -> [u64; 6] {
+        let [a, b, c, d] =
+            [host.as_ptr().addr(), host.len(), target.as_ptr().addr(), target.len()].map(|word| word as u64);
+        [a, b, c, d, self.layout.secrets.seed, generation]
     }
 
     /// The second half, which is a whole check by itself. With `all`, it collects every match.
@@ -110,7 +136,8 @@ impl<M: Memory> Map<M> {
             + subject.url.map_or(0, |(host, target)| STEPS_PER_BYTE * (host.len() + target.len()) as isize);
         loop {
             let mut tally = Tally::new(subject, now, all.as_deref_mut());
-            let steady = self.on_one_generation(|side| {
+            let steady = self.on_one_generation(|generation| {
+                let side = Side::of(generation);
                 let prefix_len = subject.address.as_ref().map_or(0, IpNet::prefix_len);
                 let mut confirm = Confirm {
                     memory,
@@ -137,11 +164,30 @@ impl<M: Memory> Map<M> {
     /// Starts fetching what a check will read, so that its cache misses overlap each other and
     /// the caller's other work.
     #[inline(always)]
-    pub fn prefetch(&self, subject: &Subject<'_>, buffers: &mut UrlBuffers, expect_hit: bool) {
-        self.walk(
-            subject,
-            buffers,
-            &mut Prefetch { memory: &self.memory, layout: &self.layout, tables_too: expect_hit },
+    pub fn prefetch(
+        &self,
+        subject: &Subject<'_>,
+        buffers: &mut UrlBuffers,
+        trails: &mut Trails,
+        expect_hit: bool,
+    ) {
+        self.on_one_generation(
+            #[inline(always)]
+            |generation| {
+                if let Some(url) = subject.url {
+                    trails.restart(self.identify(url, generation));
+                }
+                self.walk(
+                    subject,
+                    buffers,
+                    &mut Prefetch {
+                        memory: &self.memory,
+                        layout: &self.layout,
+                        tables_too: expect_hit,
+                        trails,
+                    },
+                );
+            },
         );
     }
 

@@ -66,8 +66,12 @@ impl Hooks {
 
 /// Runs the checks that are due. On a refusal, it drops whatever answer was under way.
 #[inline(always)]
-fn refusal(request: Request) -> Option<ngx_int_t> {
-    let status = guard(Some(INTERNAL_ERROR), || request.level().run(request))?;
+fn refusal(request: Request, prefetched: bool) -> Option<ngx_int_t> {
+    let status = guard(
+        Some(INTERNAL_ERROR),
+        #[inline(always)]
+        || request.level().run(request, prefetched),
+    )?;
     // SAFETY: the request is live, and its header has not been sent. No check runs after a
     // refusal, so allowing one more error page cannot make a loop.
     unsafe {
@@ -87,7 +91,7 @@ fn early_refusal(request: Request) -> Option<ngx_int_t> {
         if request.hooks().realip.is_some_and(|realip| realip(request.as_ptr()) != DECLINED) {
             return Some(INTERNAL_ERROR);
         }
-        let status = refusal(request);
+        let status = refusal(request, false);
         // A clean request is left as it was, unless an error page may yet take it through realip,
         // which would not act a second time.
         if status.is_none()
@@ -112,7 +116,8 @@ fn is_due(request: Request) -> bool {
 unsafe extern "C" fn on_access(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx's own argument.
     let request = unsafe { Request::from_raw(r) };
-    if request.is_main() { refusal(request).unwrap_or(DECLINED) } else { DECLINED }
+    // To get here it went through both rewrite phases, which prefetched for this level, if for any.
+    if request.is_main() { refusal(request, true).unwrap_or(DECLINED) } else { DECLINED }
 }
 
 unsafe extern "C" fn around_rewrite<const SERVER: bool>(r: *mut ngx_http_request_t) -> ngx_int_t {
