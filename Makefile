@@ -42,7 +42,7 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
 	NGINX_BUILD_DIR="$${NGINX_BUILD_DIR:-$$(scripts/nginx-headers)}" $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target/fuzz-lint -- -D warnings
+	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 	shellcheck .ci/run nginx/config nginx/config.make debian/*.post* $$(grep -rl '^#!/usr/bin/env bash' scripts)
 
 test:
@@ -61,11 +61,12 @@ test-long:
 	@$(MAKE) --no-print-directory module
 	TEST_LONG=1 $(CARGO) test --locked -- --test-threads=1 --nocapture
 
-# Needs a nightly toolchain and cargo-fuzz. Each target runs for FUZZ_SECONDS.
+# Needs cargo-fuzz. Each target runs for FUZZ_SECONDS. What is fuzzed is safe Rust, hence no sanitizer.
 FUZZ_SECONDS ?= 600
 fuzz:
-	for target in $$($(CARGO) +nightly fuzz list); do \
-		$(CARGO) +nightly fuzz run $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -dict=fuzz/words.dict || exit; done
+	for target in $$($(CARGO) fuzz list); do \
+		$(CARGO) fuzz run --sanitizer none --debug-assertions $$target -- \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=20 -dict=fuzz/words.dict || exit; done
 
 # BENCH takes the benchmark's flags: make bench BENCH=--help
 bench:

@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 
 pub use address::{parse_address, parse_client, quick_network};
 pub use error::{Cause, EntryError, escape_controls, printable, quote};
-pub(crate) use request::segments;
 pub use request::{Params, RequestUrl, UrlBuffers};
+pub(crate) use request::{Walk, segments};
 pub use url::{MAX_HOST_LEN, Scope, Url, put_counted, take_counted};
 
 pub const MAX_LEN: usize = 16 * 1024;
@@ -118,9 +118,27 @@ impl Parsed {
 
     #[inline]
     fn read(text: &[u8]) -> Result<Self, Cause> {
-        if text.len() > MAX_LEN {
-            return Err(Cause::TooLong);
-        }
+        if text.len() > MAX_LEN / 2 { Self::read_long(text) } else { Self::read_any(text) }
+    }
+
+    /// Escapes can make a canonical spelling three times as long as what was typed, and it must
+    /// still read back. So in that spelling alone, an escape counts as one byte.
+    #[cold]
+    fn read_long(text: &[u8]) -> Result<Self, Cause> {
+        let parsed = if text.len() > 3 * MAX_LEN { Err(Cause::TooLong) } else { Self::read_any(text) };
+        let fits = match &parsed {
+            Ok(Self::Url(url)) => {
+                let canonical = url.as_url().to_string();
+                (text.len() <= MAX_LEN || text == canonical.as_bytes())
+                    && canonical.len() - 2 * canonical.matches('%').count() <= MAX_LEN
+            }
+            _ => text.len() <= MAX_LEN,
+        };
+        if fits { parsed } else { Err(Cause::TooLong) }
+    }
+
+    #[inline]
+    fn read_any(text: &[u8]) -> Result<Self, Cause> {
         if let Some(addresses) = address::parse(text) {
             return addresses;
         }

@@ -208,20 +208,12 @@ fn clean(field: &[u8]) -> Cow<'_, [u8]> {
         return field.into();
     }
     let Ok(text) = str::from_utf8(field) else { return field.into() };
-    let fangs = [
-        ("[.]", "."),
-        ("(.)", "."),
-        ("{.}", "."),
-        ("[dot]", "."),
-        ("[DOT]", "."),
-        ("[:]", ":"),
-        ("[://]", "://"),
-    ];
-    fangs
-        .iter()
-        .fold(text.to_owned(), |text, (defanged, plain)| text.replace(defanged, plain))
-        .into_bytes()
-        .into()
+    let fangs = [("[.]", "."), ("[dot]", "."), ("[DOT]", "."), ("[:]", ":"), ("[://]", "://")];
+    let text = fangs.iter().fold(text.to_owned(), |text, (defanged, plain)| text.replace(defanged, plain));
+    // Round and curly brackets are at home in a path, so they count only in the host.
+    let host_start = text.find("://").filter(|&at| !text[..at].contains('/')).map_or(0, |at| at + 3);
+    let (host, path) = text.split_at(text[host_start..].find('/').map_or(text.len(), |at| host_start + at));
+    (host.replace("(.)", ".").replace("{.}", ".") + path).into_bytes().into()
 }
 
 fn parse_field(field: &[u8]) -> Option<Parsed> {

@@ -11,6 +11,7 @@ mod lookup;
 mod mapping;
 mod memory;
 mod reader;
+mod stem;
 mod table;
 mod terms;
 mod verdict;

@@ -23,7 +23,7 @@ pub const VERSION: i32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"BLOM");
 
 const SCHEMA: &str = "
-    CREATE TABLE sources (id INTEGER PRIMARY KEY, state TEXT NOT NULL);
+    CREATE TABLE sources (id INTEGER PRIMARY KEY, state TEXT NOT NULL, checksum INTEGER NOT NULL);
     CREATE TABLE chunks (list INTEGER NOT NULL, bound BLOB NOT NULL, data BLOB NOT NULL, UNIQUE (list, bound));";
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +93,9 @@ impl Store {
     }
 
     pub fn sources(&self) -> Result<Sources> {
+        let orphans =
+            "SELECT 1 FROM (SELECT DISTINCT list FROM chunks) WHERE list / 2 NOT IN (SELECT id FROM sources)";
+        ensure!(!self.connection.prepare(orphans)?.exists([])?, Damaged("a source is missing"));
         read_sources(&self.connection)
     }
 
@@ -198,13 +201,20 @@ fn has_schema(connection: &Connection) -> Result<bool> {
     }
 }
 
+fn checksum(state: &str) -> i64 {
+    xxhash_rust::xxh3::xxh3_64(state.as_bytes()) as i64
+}
+
 fn read_sources(connection: &Connection) -> Result<Sources> {
-    let mut rows = connection.prepare("SELECT state FROM sources")?;
-    let states = rows.query_map([], |row| row.get::<_, String>(0))?;
+    let mut rows = connection.prepare("SELECT state, checksum FROM sources")?;
+    let states = rows.query_map([], |row| <(String, i64)>::try_from(row))?;
     states
-        .map(|state| {
-            let source: Source = serde_json::from_str(&state?).or(Err(Damaged("a source cannot be read")))?;
-            Ok((source.name.clone(), source))
+        .map(|row| {
+            let (state, sum) = row?;
+            let source = serde_json::from_str::<Source>(&state).ok().filter(|_| checksum(&state) == sum);
+            Ok(source
+                .map(|source| (source.name.clone(), source))
+                .ok_or(Damaged("a source cannot be read"))?)
         })
         .collect()
 }
@@ -244,8 +254,9 @@ impl Transaction<'_> {
     }
 
     pub fn save(&self, source: &Source) -> Result<()> {
-        let mut insert = self.0.prepare_cached("INSERT OR REPLACE INTO sources VALUES (?, ?)")?;
-        insert.execute(params![source.id, serde_json::to_string(source)?])?;
+        let mut insert = self.0.prepare_cached("INSERT OR REPLACE INTO sources VALUES (?, ?, ?)")?;
+        let state = serde_json::to_string(source)?;
+        insert.execute(params![source.id, state, checksum(&state)])?;
         Ok(())
     }
 

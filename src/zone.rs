@@ -239,6 +239,8 @@ impl Writer {
         if outcome.as_ref().is_err_and(store::is_disk_full) {
             self.store.free_space();
             outcome = self.attempt(source, rebuild, Some("no space left on the disk".to_owned()), make);
+            // Or the log of a change that failed again would keep the disk full.
+            self.store.checkpoint();
         }
         outcome.map_err(|error| match error.downcast_ref::<rusqlite::Error>() {
             Some(_) if store::is_disk_full(&error) => self.no_space("no space left on the disk").into(),

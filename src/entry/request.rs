@@ -207,12 +207,22 @@ pub(crate) fn segments(mut path: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub struct Params {
     bytes: Vec<u8>,
     spans: Vec<Range<usize>>,
-    stems: RefCell<Vec<(usize, u64)>>,
+    walk: RefCell<Walk>,
+}
+
+/// Room for a lookup's walk through the parameters, kept with them so that it allocates nothing.
+#[derive(Default)]
+pub(crate) struct Walk {
+    /// One for each parameter, once worked out.
+    pub marks: Vec<u32>,
+    /// Each chosen parameter's index, the hash so far, and the mark of what may follow.
+    pub stems: Vec<(usize, u64, u32)>,
 }
 
 impl Params {
     pub(super) fn read(&mut self, query: &[u8]) {
-        let Self { bytes, spans, .. } = self;
+        let Self { bytes, spans, walk } = self;
+        walk.get_mut().marks.clear();
         bytes.clear();
         spans.clear();
         for param in query.split(|&byte| byte == b'&').filter(|param| !param.is_empty()) {
@@ -234,11 +244,8 @@ impl Params {
         spans.dedup_by_key(|span| &bytes[span.clone()]);
     }
 
-    /// An empty stack of parameters and their hashes, kept here so that a lookup allocates none.
-    pub(crate) fn stems(&self) -> RefMut<'_, Vec<(usize, u64)>> {
-        let mut stems = self.stems.borrow_mut();
-        stems.clear();
-        stems
+    pub(crate) fn walk(&self) -> RefMut<'_, Walk> {
+        self.walk.borrow_mut()
     }
 
     pub fn len(&self) -> usize {

@@ -27,7 +27,7 @@ struct Found {
 
 impl Found {
     fn push(&mut self, text: &str) {
-        put_counted(&mut self.texts, &[b"+", &text.as_bytes()[..text.len().min(MAX_LEN + 1)]].concat());
+        put_counted(&mut self.texts, &[b"+", &text.as_bytes()[..text.len().min(3 * MAX_LEN + 1)]].concat());
     }
 
     fn mark_as_allows(&mut self, mut at: usize) {

@@ -286,7 +286,7 @@ impl LineFormat for Reader {
         let complete = self.splitter.split(line);
         if let Some((_, text)) = &mut self.open_row {
             let stands_alone = complete
-                && self.splitter.count >= self.width
+                && self.splitter.count == self.width
                 && parse_field(self.splitter.cell(self.column)).is_some();
             if !stands_alone && text.len() < 1 << 16 {
                 text.extend([b"\n", line].concat());

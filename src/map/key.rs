@@ -189,10 +189,6 @@ impl Trail {
     pub fn param(self, param: &[u8]) -> Self {
         Self(xxh3_64_with_seed(param, !self.0))
     }
-
-    pub fn stem(self) -> Anchor {
-        Anchor { table: TableId::Stem, hash: self.0, tag: self.0 >> 31, rest: [0; 2] }
-    }
 }
 
 /// The keyed digest of a URL so far, over an encoding that no two URLs share.

@@ -7,9 +7,10 @@ use super::format::{self, Layout};
 use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::reader::Probes;
+use super::stem;
 use super::table::{Anchor, Side, TableId};
 use super::verdict::{Kind, Tally};
-use crate::entry::{MAX_HOST_LEN, RequestUrl, Scope, TokenHash, UrlBuffers, segments};
+use crate::entry::{MAX_HOST_LEN, RequestUrl, Scope, TokenHash, UrlBuffers, Walk, segments};
 
 /// Which entry was found, in terms of the value that was looked up.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -158,13 +159,6 @@ fn walk_paths(
     }
 }
 
-/// Whether an entry has one more parameter after these, and the steps that it took to find out.
-fn is_stem(memory: &impl Memory, layout: &Layout, trail: Trail) -> (bool, usize) {
-    let mut held = false;
-    let searched = layout.table(TableId::Stem).search(memory, &trail.stem(), |_, _| held = true);
-    (held, searched.steps)
-}
-
 pub struct Prefetch<'a, M> {
     pub memory: &'a M,
     pub layout: &'a Layout,
@@ -270,7 +264,7 @@ impl<M: Memory> Visitor for Screen<'_, M> {
 
     #[inline(never)]
     fn query(&mut self, node: &Node<'_>) {
-        self.hit = self.hit || is_stem(self.memory, self.layout, node.trail).0;
+        self.hit = self.hit || stem::find(self.memory, self.layout, node.trail).0.is_some();
     }
 }
 
@@ -386,21 +380,27 @@ impl<M: Memory> Visitor for Confirm<'_, '_, M> {
     /// down a trie of stems, which may pass over any parameter of the request.
     #[cold]
     fn query(&mut self, node: &Node<'_>) {
-        if *self.budget < 0 || !is_stem(self.memory, self.layout, node.trail).0 {
-            return;
-        }
+        let (Some(first_mark), _) = stem::find(self.memory, self.layout, node.trail) else { return };
         let (params, digest) = (node.url.params(), self.digest(node));
-        let (mut stems, mut next) = (params.stems(), 0);
+        let Walk { marks, stems } = &mut *params.walk();
+        if marks.is_empty() {
+            marks.extend(params.iter().map(|param| stem::mark_of(param, self.layout)));
+        }
+        stems.clear();
+        let mut from = 0;
         while *self.budget >= 0 {
-            if next == params.len() {
-                let Some((last, _)) = stems.pop() else { return };
-                next = last + 1;
+            let (trail, wanted) =
+                stems.last().map_or((node.trail, first_mark), |&(_, hash, mark)| (Trail(hash), mark));
+            let passed = marks[from..].iter().position(|&mark| wanted == stem::ANY || mark == wanted);
+            *self.budget -= 1 + passed.unwrap_or(marks.len() - from) as isize / 16;
+            let Some(next) = passed.map(|passed| from + passed) else {
+                let Some((last, ..)) = stems.pop() else { return };
+                from = last + 1;
                 continue;
-            }
-            let param = params.get(next);
-            let longer = stems.last().map_or(node.trail, |&(_, hash)| Trail(hash)).param(param);
+            };
+            let longer = trail.param(params.get(next));
             if self.may_hold(TableId::Digest, longer.0) {
-                let chosen = || stems.iter().map(|&(index, _)| index).chain([next]);
+                let chosen = || stems.iter().map(|&(index, ..)| index).chain([next]);
                 let digest = chosen().fold(digest, |digest, index| {
                     *self.budget -= 1 + params.get(index).len() as isize / 8;
                     digest.with_param(params.get(index))
@@ -408,12 +408,10 @@ impl<M: Memory> Visitor for Confirm<'_, '_, M> {
                 let place = |variant| Place { params: Some(chosen().collect()), ..node.place(variant) };
                 self.search(&digest.anchor(longer), node.variants(), place);
             }
-            let (goes_on, steps) = is_stem(self.memory, self.layout, longer);
-            *self.budget -= (steps + param.len() / 64) as isize;
-            if goes_on {
-                stems.push((next, longer.0));
-            }
-            next += 1;
+            let (mark, steps) = stem::find(self.memory, self.layout, longer);
+            *self.budget -= (steps + params.get(next).len() / 64) as isize;
+            stems.extend(mark.map(|mark| (next, longer.0, mark)));
+            from = next + 1;
         }
     }
 }

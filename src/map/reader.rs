@@ -14,7 +14,7 @@ use crate::name;
 
 /// Steps that a check may take, over all its attempts: this many, and more for each byte of a URL.
 const BASE_STEPS: isize = 1 << 17;
-const STEPS_PER_BYTE: isize = 256;
+const STEPS_PER_BYTE: isize = 64;
 const STEPS_PER_ATTEMPT: isize = 128;
 
 #[derive(Clone, Copy, Debug, Default)]

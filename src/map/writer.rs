@@ -15,6 +15,7 @@ use super::format;
 use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::reader::Map;
+use super::stem;
 use super::table::{Anchor, Head, Side, TableId};
 use super::terms::Terms;
 use crate::entry::{Entry, Scope, Url};
@@ -249,12 +250,8 @@ impl<M: Memory> MapWriter<M> {
         let mut digest = Digest::host(url.host, &layout.secrets);
         digest.extend_path(url.path);
         for param in url.params() {
-            let (stems, stem, mut held) = (layout.table(TableId::Stem), trail.stem(), false);
-            let free = stems.search(memory, &stem, |_, _| held = true).free;
-            if let Some(slot) = free.filter(|_| insert && !held) {
-                stems.fill(memory, slot, &stem, Head::new(&stem, 0, 0, Side::BOTH));
-                self.used[TableId::Stem as usize] += 1;
-            }
+            self.used[TableId::Stem as usize] +=
+                usize::from(insert && stem::add(memory, layout, trail, param));
             (trail, digest) = (trail.param(param), digest.with_param(param));
         }
         if insert {

@@ -5,7 +5,7 @@
 
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, OptionalExtension, params};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Damaged, encode};
 
@@ -39,15 +39,19 @@ impl<'a> PackedList<'a> {
 
     pub fn get(self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let chunk = self.chunk_for(key)?;
-        Ok(Records::of(&chunk.data)?.find(|record| record.0 == key).map(|record| record.1.to_vec()))
+        Ok(self
+            .records(&chunk.bound, &chunk.data)?
+            .find(|record| record.0 == key)
+            .map(|record| record.1.to_vec()))
     }
 
     pub fn scan(self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         let mut select =
-            self.connection.prepare_cached("SELECT data FROM chunks WHERE list = ? ORDER BY bound")?;
+            self.connection.prepare_cached("SELECT bound, data FROM chunks WHERE list = ? ORDER BY bound")?;
         let mut rows = select.query([self.list])?;
         while let Some(row) = rows.next()? {
-            Records::of(row.get_ref(0)?.as_blob()?)?.try_for_each(|(key, value)| visit(key, value))?;
+            self.records(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?)?
+                .try_for_each(|(key, value)| visit(key, value))?;
         }
         Ok(())
     }
@@ -64,7 +68,7 @@ impl<'a> PackedList<'a> {
         let mut packer = Packer::default();
         while let Some(&(first, _)) = edits.peek() {
             let chunk = self.chunk_for(first)?;
-            let mut records = Records::of(&chunk.data)?.peekable();
+            let mut records = self.records(&chunk.bound, &chunk.data)?.peekable();
             let mut changed = false;
             let belongs = |key: &[u8]| chunk.bound == LAST_BOUND || key <= &chunk.bound[1..];
             while let Some((key, edit)) = edits.next_if(|(key, _)| belongs(key)) {
@@ -112,9 +116,22 @@ impl<'a> PackedList<'a> {
         Ok(chunk)
     }
 
+    /// It covers where the chunk belongs too, since SQLite does not notice a damaged index.
+    fn checksum(self, bound: &[u8], records: &[u8]) -> [u8; 8] {
+        xxh3_64_with_seed(records, xxh3_64_with_seed(bound, self.list as u64)).to_le_bytes()
+    }
+
+    fn records<'d>(self, bound: &[u8], data: &'d [u8]) -> Result<Records<'d>, Damaged> {
+        match data.split_last_chunk() {
+            Some((rest, sum)) if self.checksum(bound, rest) == *sum => Ok(Records { rest, value: &[] }),
+            None if data.is_empty() => Ok(Records { rest: &[], value: &[] }),
+            _ => Err(Damaged("a checksum does not match")),
+        }
+    }
+
     fn write(self, row: Option<i64>, bound: &[u8], data: &mut Vec<u8>) -> Result<()> {
         let empty = data.is_empty();
-        data.extend_from_slice(&xxh3_64(data).to_le_bytes());
+        data.extend_from_slice(&self.checksum(bound, data));
         let statement = |sql| self.connection.prepare_cached(sql);
         match row {
             Some(row) if empty => statement("DELETE FROM chunks WHERE rowid = ?")?.execute([row])?,
@@ -134,16 +151,6 @@ impl<'a> PackedList<'a> {
 struct Records<'a> {
     rest: &'a [u8],
     value: &'a [u8],
-}
-
-impl<'a> Records<'a> {
-    fn of(data: &'a [u8]) -> Result<Self, Damaged> {
-        match data.split_last_chunk() {
-            Some((rest, sum)) if xxh3_64(rest) == u64::from_le_bytes(*sum) => Ok(Self { rest, value: &[] }),
-            None if data.is_empty() => Ok(Self { rest: &[], value: &[] }),
-            _ => Err(Damaged("a checksum does not match")),
-        }
-    }
 }
 
 impl<'a> Iterator for Records<'a> {

@@ -128,13 +128,10 @@ impl Broker {
 
     /// One of Kafka's own command-line tools.
     pub fn tool(&self, class: &str, args: &[&str], input: &str) -> String {
+        let class =
+            if class.contains('.') { class.to_owned() } else { format!("org.apache.kafka.tools.{class}") };
         let mut java = Command::new("java");
-        java.args([
-            "-XX:TieredStopAtLevel=1",
-            "-cp",
-            &format!("{ROOT}/target/kafka/lib/*"),
-            &format!("org.apache.kafka.tools.{class}"),
-        ]);
+        java.args(["-XX:TieredStopAtLevel=1", "-cp", &format!("{ROOT}/target/kafka/lib/*"), &class]);
         run(java.args(["--bootstrap-server", &self.address()]).args(args), input.as_bytes()).ok()
     }
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use bloom_blocklist::control::{self, Request};
 use bloom_blocklist::record::{ChangeRecord, entry_set};
 use bloom_blocklist::store::Counts;
-use nix::unistd::{Gid, Group, Uid};
+use nix::unistd::{Gid, Uid};
 use serde_json::Value;
 
 use super::{PROGRAM, Process, eventually, run};
@@ -38,6 +38,8 @@ impl Outcome {
 }
 
 pub struct Site {
+    /// Holds the mounts of [`Site::with_own_mounts`].
+    namespace: Option<Process>,
     dir: tempfile::TempDir,
 }
 
@@ -46,9 +48,25 @@ impl Site {
     pub fn new(settings: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("bloom").tempdir().unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        let site = Self { dir };
+        let site = Self { namespace: None, dir };
         site.configure("", settings);
         site
+    }
+
+    /// Its programs run as root of a namespace, where they can mount file systems.
+    pub fn with_own_mounts(settings: &str) -> Self {
+        let mut site = Self::new("");
+        let holder = ["--map-root-user", "--mount", "sh", "-c", "echo ready; exec sleep 600"];
+        site.namespace =
+            Some(Process::spawn(Command::new("unshare").args(holder), &site.path("unshare.log")));
+        eventually("the namespace exists", || !site.read("unshare.log").is_empty());
+        assert_eq!(site.read("unshare.log"), "ready\n", "these tests need user namespaces");
+        site.configure("", settings);
+        site
+    }
+
+    pub fn shell(&self, script: &str) -> Outcome {
+        run(self.program("sh").args(["-c", script]), b"")
     }
 
     pub fn running(settings: &str) -> (Self, Updater) {
@@ -58,10 +76,10 @@ impl Site {
     }
 
     pub fn configure(&self, top: &str, settings: &str) {
-        let group = if Uid::effective().is_root() {
-            "www-data".to_owned()
-        } else {
-            Group::from_gid(Gid::effective()).unwrap().unwrap().name
+        let group = match (&self.namespace, Uid::effective().is_root()) {
+            (Some(_), _) => "root".to_owned(),
+            (None, true) => "www-data".to_owned(),
+            (None, false) => Gid::effective().to_string(),
         };
         self.write(
             "config.toml",
@@ -91,7 +109,19 @@ impl Site {
 
     /// Any program, run in this directory and with this configuration.
     pub fn program(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(if self.namespace.is_some() { "nsenter" } else { program });
+        if let Some(holder) = &self.namespace {
+            let dir = format!("--wdns={}", self.dir.path().display());
+            command.args([
+                "--target",
+                &holder.pid().to_string(),
+                "--user",
+                "--mount",
+                "--preserve-credentials",
+                &dir,
+                program,
+            ]);
+        }
         command
             .current_dir(self.dir.path())
             .env("BLOOM_BLOCKLIST_CONFIG", self.path("config.toml"))
@@ -127,7 +157,7 @@ impl Site {
         let mut updater = Process::spawn(command, &self.path("updater.log"));
         eventually("the updater answers", || {
             assert!(!updater.has_ended(), "the updater ended:\n{}", self.log());
-            control::ask::<String>(&self.path("run/control.sock"), &Request::Status).is_ok()
+            self.cli("status").code == 0
         });
         updater
     }

@@ -1,7 +1,7 @@
 //! Fetching a feed. Its URL and headers may hold keys, so no message repeats them.
 
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ureq::http::{HeaderName, HeaderValue, Response, StatusCode, header};
@@ -25,6 +25,18 @@ pub enum Download {
 pub struct RetryAfter {
     status: StatusCode,
     pub delay: Duration,
+}
+
+/// The client's own timeout ends only a body that stalls, not one that trickles for ever.
+struct Timed<R>(R, Instant);
+
+impl<R: Read> Read for Timed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if Instant::now() > self.1 {
+            return Err(std::io::Error::other("it did not end within the timeout"));
+        }
+        self.0.read(buffer)
+    }
 }
 
 fn url(config: &FeedConfig) -> Result<Url> {
@@ -73,7 +85,7 @@ pub fn get(config: &FeedConfig, known: Option<&FeedState>) -> Result<Download> {
     let validators: Vec<_> =
         validators.filter_map(|(name, value)| Some((name, value.as_ref()?.parse().ok()?))).collect();
 
-    let mut url = first.clone();
+    let (mut url, deadline) = (first.clone(), Instant::now() + config.timeout);
     for _ in 0..=MAX_REDIRECTS {
         let upgraded = url.host() == first.host() && url.port().is_none() && first.port().is_none();
         let own = headers.iter().filter(|_| url.origin() == first.origin() || upgraded);
@@ -91,7 +103,7 @@ pub fn get(config: &FeedConfig, known: Option<&FeedState>) -> Result<Download> {
                 return Ok(Download::New {
                     etag,
                     last_modified,
-                    body: Box::new(response.into_body().into_reader()),
+                    body: Box::new(Timed(response.into_body().into_reader(), deadline)),
                 });
             }
             (StatusCode::NOT_MODIFIED, _) if !validators.is_empty() => return Ok(Download::NotModified),

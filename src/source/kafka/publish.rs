@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::config::RDKafkaLogLevel;
@@ -212,16 +212,21 @@ impl<'a> Publisher<'a> {
         ];
         let producer: BaseProducer<Deliveries> =
             client::create(self.config, Deliveries::default(), &defaults, &required)?;
+        let failed = || producer.context().0.lock().0;
+        // A fatal error, as for a user who may write nowhere, leaves the records merely "purged".
+        let explain = |error: Option<KafkaError>| match (
+            producer.client().fatal_error(),
+            producer.context().0.lock().1.take().or(error),
+        ) {
+            (Some((code, _)), _) => client::explain(code, topic, "Write"),
+            (None, error) => client::explain_error(error.unwrap_or(KafkaError::Canceled), topic, "Write"),
+        };
         let mut sent = 0;
         for (key, value, partition) in records {
             let mut record = BaseRecord { partition, payload: value, ..BaseRecord::to(topic).key(&key[..]) };
             while let Err((error, unsent)) = producer.send(record) {
-                if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull)
-                    || producer.context().0.lock().0 > 0
-                {
-                    let cause = producer.context().0.lock().1.take().unwrap_or(error);
-                    return Err(client::explain_error(cause, topic, "Write")
-                        .context(format!("stopped after {sent} records")));
+                if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || failed() > 0 {
+                    return Err(explain(Some(error)).context(format!("stopped after {sent} records")));
                 }
                 producer.poll(Duration::from_millis(2));
                 record = unsent;
@@ -232,12 +237,7 @@ impl<'a> Publisher<'a> {
         while producer.in_flight_count() > 0 {
             producer.poll(Duration::from_millis(1));
         }
-        match std::mem::take(&mut *producer.context().0.lock()) {
-            (failed, Some(cause)) => bail!(
-                "{failed} of {sent} records were not delivered: {}",
-                client::explain_error(cause, topic, "Write")
-            ),
-            _ => Ok(sent),
-        }
+        ensure!(failed() == 0, "{} of {sent} records were not delivered: {}", failed(), explain(None));
+        Ok(sent)
     }
 }

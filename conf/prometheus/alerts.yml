@@ -1,0 +1,70 @@
+groups:
+  - name: bloom-blocklist
+    rules:
+      - alert: BlocklistFeedStale
+        expr: bloom_blocklist_feed_age_seconds > 3 * bloom_blocklist_feed_refresh_seconds
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Feed {{ $labels.source }} has missed three refreshes; see bloom-blocklist status.
+
+      - alert: BlocklistSourceFailing
+        expr: bloom_blocklist_source_error == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Source {{ $labels.source }} has an error; see bloom-blocklist status.
+
+      - alert: BlocklistKafkaLag
+        expr: bloom_blocklist_kafka_lag_records > 10000 or bloom_blocklist_kafka_broker_silence_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Zone {{ $labels.zone }} is behind its topic, or cannot reach the brokers.
+
+      - alert: BlocklistMissedRecords
+        expr: bloom_blocklist_kafka_missed_records == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Zone {{ $labels.zone }} may have missed records; run bloom-blocklist resync.
+
+      - alert: BlocklistUpdaterSilent
+        expr: bloom_blocklist_heartbeat_age_seconds > 60 or bloom_blocklist_map_attached == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No updater keeps zone {{ $labels.zone }}; nginx has its last list, or none.
+
+      # Hosts are scraped at different moments, so only digests that have stood still are compared.
+      - alert: BlocklistHostsDisagree
+        expr: |
+          count by (zone) (count_values by (zone) ("digest",
+            bloom_blocklist_source_digest{source="kafka"}
+              and changes(bloom_blocklist_source_digest{source="kafka"}[2m]) == 0
+          )) > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Hosts hold different lists for zone {{ $labels.zone }}; compare bloom-blocklist status.
+
+      - alert: BlocklistFalsePositivesHigh
+        expr: |
+          rate(bloom_blocklist_filter_false_positives_total[15m]) / (
+            rate(bloom_blocklist_filter_probes_total[15m])
+              - rate(bloom_blocklist_filter_hits_total[15m])
+              + rate(bloom_blocklist_filter_false_positives_total[15m])
+          ) > 0.01
+          and rate(bloom_blocklist_filter_probes_total[15m]) > 10
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The filter of zone {{ $labels.zone }} has over 1% false positives; checks are slower, but still exact.
+
+      - alert: BlocklistRefusalsJump
+        expr: |
+          sum by (zone) (rate(bloom_blocklist_checks_total{result="rejected"}[5m]))
+            > 1 + 5 * sum by (zone) (rate(bloom_blocklist_checks_total{result="rejected"}[1h] offset 15m))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Refusals in zone {{ $labels.zone }} have jumped; it is an attack, or an entry that is too wide.

@@ -1,0 +1,44 @@
+rule_files: [../../conf/prometheus/alerts.yml]
+evaluation_interval: 1m
+
+# Zone "bad" has each fault, and zone "good" comes near it.
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'bloom_blocklist_feed_age_seconds{zone="bad",source="drop"}', values: 10000+60x120}
+      - {series: 'bloom_blocklist_feed_refresh_seconds{zone="bad",source="drop"}', values: 3600x120}
+      - {series: 'bloom_blocklist_feed_age_seconds{zone="good",source="drop"}', values: 0+60x120}
+      - {series: 'bloom_blocklist_feed_refresh_seconds{zone="good",source="drop"}', values: 3600x120}
+      - {series: 'bloom_blocklist_feed_age_seconds{zone="good",source="file"}', values: 900000+60x120}
+      - {series: 'bloom_blocklist_source_error{zone="bad",source="drop"}', values: 1x120}
+      - {series: 'bloom_blocklist_source_error{zone="good",source="drop"}', values: 0x80 1x40}
+      - {series: 'bloom_blocklist_kafka_lag_records{zone="bad"}', values: 0+1000x120}
+      - {series: 'bloom_blocklist_kafka_lag_records{zone="good"}', values: 500x120}
+      - {series: 'bloom_blocklist_kafka_missed_records{zone="bad"}', values: 1x120}
+      - {series: 'bloom_blocklist_kafka_missed_records{zone="good"}', values: 0x120}
+      - {series: 'bloom_blocklist_heartbeat_age_seconds{zone="bad"}', values: 0+60x120}
+      - {series: 'bloom_blocklist_heartbeat_age_seconds{zone="good"}', values: 1x120}
+      - {series: 'bloom_blocklist_source_digest{zone="bad",source="kafka",instance="a"}', values: 281474976710654x120}
+      - {series: 'bloom_blocklist_source_digest{zone="bad",source="kafka",instance="b"}', values: 281474976710655x120}
+      - {series: 'bloom_blocklist_source_digest{zone="good",source="kafka",instance="a"}', values: 1+1x120}
+      - {series: 'bloom_blocklist_source_digest{zone="good",source="kafka",instance="b"}', values: 2+1x120}
+      - {series: 'bloom_blocklist_filter_probes_total{zone="bad"}', values: 0+10000x120}
+      - {series: 'bloom_blocklist_filter_hits_total{zone="bad"}', values: 0+200x120}
+      - {series: 'bloom_blocklist_filter_false_positives_total{zone="bad"}', values: 0+150x120}
+      - {series: 'bloom_blocklist_filter_probes_total{zone="good"}', values: 0+10000x120}
+      - {series: 'bloom_blocklist_filter_hits_total{zone="good"}', values: 0+5000x120}
+      - {series: 'bloom_blocklist_filter_false_positives_total{zone="good"}', values: 0+40x120}
+      - {series: 'bloom_blocklist_checks_total{zone="bad",result="rejected"}', values: 0+60x90 6000+6000x30}
+      - {series: 'bloom_blocklist_checks_total{zone="good",result="rejected"}', values: 0+6000x120}
+    promql_expr_test:
+      - expr: count by (alertname, zone) (ALERTS{alertstate="firing"})
+        eval_time: 100m
+        exp_samples:
+          - {labels: '{alertname="BlocklistFeedStale",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistSourceFailing",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistKafkaLag",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistMissedRecords",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistUpdaterSilent",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistHostsDisagree",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistFalsePositivesHigh",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistRefusalsJump",zone="bad"}', value: 1}

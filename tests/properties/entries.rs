@@ -1,0 +1,120 @@
+//! Spellings of entries.
+
+use bloom_blocklist::entry::{Cause, MAX_LEN, Parsed};
+
+use crate::support::{BLOCK, build, each_entry, is_blocked, seeds, with};
+
+fn canonical(spelling: &str) -> String {
+    let mut all = Vec::new();
+    each_entry(spelling, |entry| all.push(entry.to_string()));
+    all.join(" ")
+}
+
+#[test]
+fn spellings_have_one_canonical_form() {
+    for (spelling, expected) in [
+        (" 203.000.113.010:80 ", "203.0.113.10"),
+        ("203.0.113.7/32", "203.0.113.7"),
+        ("203.0.113.77/255.255.255.0", "203.0.113.0/24"),
+        ("203.0.113.5 - 203.0.113.9", "203.0.113.5 203.0.113.6/31 203.0.113.8/31"),
+        ("203.0.113.0\u{2013}203.0.113.255", "203.0.113.0/24"),
+        ("255.255.255.254-255.255.255.255", "255.255.255.254/31"),
+        ("::ffff:203.0.113.0/120", "203.0.113.0/24"),
+        ("::ffff:0:0/96", "0.0.0.0/0"),
+        ("[2001:DB8::1]:443", "2001:db8::1"),
+        ("::fffe:ffff:ffff-::1:0:0:0", "::fffe:ffff:ffff ::1:0:0:0"),
+        ("HTTPS://user:pw@Evil.Example.:8443/a/./b/../c//#top", "evil.example/a/c"),
+        ("bücher.example", "xn--bcher-kva.example"),
+        ("/admin/*", "/admin"),
+        ("=/admin/", "=/admin"),
+        ("=example.com", "=example.com/"),
+        ("example.com?b=2&a=1+1&&b=2&c=", "example.com/?a=1%201&b=2&c"),
+        ("example.com/a/%2A", "example.com/a/%2A"),
+        ("example.com/view?", "example.com/view"),
+        ("http://203.0.113.7", "http://203.0.113.7/"),
+        ("http://203.0.113.7/24", "http://203.0.113.7/24"),
+        ("http://203.000.113.7/bin.sh", "203.0.113.7/bin.sh"),
+        ("http://[2001:DB8:0::1]:80/a b", "http://[2001:db8::1]/a%20b"),
+        ("http://intranet", "http://intranet/"),
+        ("token:abc", "token-sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
+    ] {
+        assert_eq!(canonical(spelling), expected, "{spelling}");
+    }
+}
+
+#[test]
+fn each_refusal_names_its_cause() {
+    for (spelling, cause) in [
+        ("203.0.113.0/33", Cause::PrefixLength(32)),
+        ("203.0.113.0/255.0.255.0", Cause::Netmask),
+        ("203.0.113.7.", Cause::Ipv4),
+        ("203.0.113.7:99999", Cause::Port),
+        ("=203.0.113.0/24", Cause::ExactAddress),
+        ("2001:db8:::1", Cause::Ipv6),
+        ("203.0.113.0/24 spam", Cause::Space),
+        ("http://a.example/x http://b.example/y", Cause::Space),
+        ("abuse@example.com", Cause::MailAddress),
+        ("/wp-*", Cause::Glob),
+        ("token:", Cause::EmptyToken),
+        ("token-sha256:abc", Cause::TokenHash),
+        ("", Cause::Empty),
+    ] {
+        assert_eq!(Parsed::new(spelling.as_bytes()).unwrap_err().cause, cause, "{spelling}");
+    }
+}
+
+#[test]
+fn an_entry_may_be_16_kib_and_no_longer() {
+    let longest = format!("/{}", "a".repeat(MAX_LEN - 1));
+    assert!(is_blocked(build(&with(BLOCK, [&longest]), 0).map(), &longest));
+    assert_eq!(Parsed::new(format!("{longest}a").as_bytes()).unwrap_err().cause, Cause::TooLong);
+    let error = Parsed::new(format!("token:SECRET{longest}").as_bytes()).unwrap_err().to_string();
+    assert!(!error.contains("SECRET") && error.len() < 200, "{error}");
+}
+
+#[test]
+fn the_longest_entries_read_back_from_their_longer_canonical_form() {
+    let entry = format!("/{}", "é".repeat(MAX_LEN / 2 - 1));
+    assert_eq!(canonical(&canonical(&entry)), canonical(&entry));
+}
+
+#[test]
+fn too_broad_is_judged_at_the_stated_widths() {
+    let is_refused = |spelling: &str| Parsed::to_add(spelling.as_bytes(), false).is_err();
+    let broad =
+        ["10.0.0.0/7", "::ffff:0:0/96", "2000::/15", "1.0.0.0-2.0.0.0", "*.com", ".com", "/", "/*", "/a/.."];
+    let narrow =
+        ["10.0.0.0/8", "2001::/16", "1.0.0.0-1.255.255.255", "*.co.uk", "*.com/kit", "=/", "example.com/"];
+    assert_eq!(broad.into_iter().find(|spelling| !is_refused(spelling)), None);
+    assert_eq!(narrow.into_iter().find(|spelling| is_refused(spelling)), None);
+}
+
+#[test]
+fn a_canonical_spelling_reads_back_as_the_same_entry() {
+    let pieces = [
+        "http://", "=", "*.", ".", "/", "/", "/", "?", "&", "=", "*", "%2f", "%2A", "%3D", "%25", "%", "+",
+        "..", "#", ":", "@", "[::1]", "a", "B.c", "é", "7", "24", "1.2.3.4", "::", "-", "%00", "%0a", " ",
+        "token", ",", ";", "[.]", "(.)", "'",
+    ];
+    let (mut rng, mut valid) = (fastrand::Rng::with_seed(1), 0);
+    for _ in seeds(300_000) {
+        let spelling: String = (0..rng.usize(1..9)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+        let Ok(parsed) = Parsed::new(spelling.as_bytes()) else { continue };
+        parsed.for_each(|entry| {
+            let text = entry.to_string();
+            assert!(
+                text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"'),
+                "{spelling:?} gave {text:?}"
+            );
+            let again = Parsed::new(text.as_bytes()).unwrap_or_else(|error| panic!("{spelling:?}: {error}"));
+            again.for_each(|again| assert_eq!(again.to_key(), entry.to_key(), "{spelling:?} gave {text:?}"));
+            assert_eq!(
+                crate::lists::entries(&format!("{text}\n{text}\n")),
+                [text],
+                "as a list, from {spelling:?}"
+            );
+            valid += 1;
+        });
+    }
+    assert!(valid > 10_000, "only {valid} spellings were entries");
+}

@@ -1,0 +1,78 @@
+//! The counting filter, and the size of a map.
+
+use std::net::Ipv4Addr;
+
+use bloom_blocklist::entry::UrlBuffers;
+use bloom_blocklist::map::{Filter, Probes, Subject, WritableMapping};
+use fastrand::Rng;
+
+use crate::support::{BLOCK, build, plan, stage, with};
+
+#[test]
+fn at_its_design_load_a_million_keys_take_4_mb_and_give_1_percent() {
+    let blocks = Filter::blocks_for(1_000_000, 0.01);
+    assert!(blocks * 64 <= 1_300_000 && Filter::words(blocks) * 8 <= 4_000_000, "{blocks} blocks");
+    let (filter, memory) =
+        (Filter::new(0, blocks), WritableMapping::anonymous(Filter::words(blocks)).unwrap());
+    let mut rng = Rng::with_seed(1);
+    (0..1_000_000).for_each(|_| filter.insert(&memory, rng.u64(..)));
+    let false_positives = (0..2_000_000).filter(|_| filter.contains(&memory, rng.u64(..))).count();
+    assert!((10_000..=20_000).contains(&false_positives), "{false_positives} in two million");
+}
+
+#[test]
+fn removals_never_hide_a_key_even_with_saturated_counts() {
+    let (filter, memory) = (Filter::new(0, 2), WritableMapping::anonymous(Filter::words(2)).unwrap());
+    let (mut rng, mut held) = (Rng::with_seed(2), Vec::new());
+    for _ in 0..20_000 {
+        if held.len() < rng.usize(..600) {
+            held.push(rng.u64(..));
+            filter.insert(&memory, held[held.len() - 1]);
+        } else if !held.is_empty() {
+            filter.remove(&memory, held.swap_remove(rng.usize(..held.len())));
+        }
+        assert!(held.iter().all(|&hash| filter.contains(&memory, hash)));
+    }
+}
+
+#[test]
+fn removed_entries_leave_the_filter() {
+    let entries = with(BLOCK, (0..5000).map(|number| Ipv4Addr::from_bits(0xcb00_0000 + number)));
+    let mut writer = build(&entries, 3);
+    stage(&mut writer, &entries, &[]);
+    writer.publish();
+    let mut probes = Probes::default();
+    for (client, _) in &entries {
+        writer
+            .map()
+            .check(&crate::support::subject(client), 0, &mut UrlBuffers::default(), &mut probes)
+            .unwrap();
+    }
+    assert_eq!((probes.total, probes.hits), (5000, 0));
+}
+
+#[test]
+fn regular_addresses_spread_as_well_as_random_ones() {
+    for stride in [1, 256, 4096] {
+        let address = |number: u32| Ipv4Addr::from_bits(number * stride);
+        let writer = build(&with(BLOCK, (0..100_000).map(address)), 4);
+        let mut probes = Probes::default();
+        for number in 100_000..300_000 {
+            let subject =
+                Subject { address: Some(std::net::IpAddr::V4(address(number)).into()), ..Subject::default() };
+            writer.map().check(&subject, 0, &mut UrlBuffers::default(), &mut probes).unwrap();
+        }
+        assert!(probes.false_positives < 1000, "stride {stride}: {probes:?}");
+    }
+}
+
+#[test]
+fn a_map_takes_at_most_24_bytes_an_ipv4_address_and_48_a_url() {
+    for count in [100_000, 333_333] {
+        let bytes = |spelling: fn(u32) -> String| {
+            plan(&with(BLOCK, (0..count).map(spelling)), 0).words() * 8 / count as usize
+        };
+        assert!(bytes(|number| Ipv4Addr::from_bits(number).to_string()) < 24);
+        assert!(bytes(|number| format!("site.example/{number}")) < 48);
+    }
+}

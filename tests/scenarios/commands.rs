@@ -1,0 +1,219 @@
+//! The command line, on one host.
+
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[test]
+fn a_bad_entry_is_quoted_with_its_cause_and_changes_nothing() {
+    let (site, _updater) = Site::running("");
+    for line in include_str!("../data/not-entries.txt").lines().skip(1) {
+        let error = site.cli_with(&["add", "--force", "192.0.2.1", line], "").error();
+        assert!(
+            error.split_once(&format!("invalid entry {line:?}: ")).is_some_and(|(_, cause)| cause.len() > 10),
+            "{error}"
+        );
+    }
+    assert_has(&site.cli("add 192.0.2.1 10.0.0.0/7").error(), "--force");
+    assert_has(&site.cli("add --allow *.com").error(), "too broad");
+    assert_has(&site.cli("add 192.0.2.1 --ttl soon").error(), "not a duration");
+    assert_has(&site.cli("add 192.0.2.1 --source kafka").error(), "--kafka");
+    assert_has(&site.cli("add 192.0.2.1 --source a/b").error(), "invalid name");
+    assert_has(&site.cli("add 192.0.2.1 --kafka").error(), "has no topic");
+    assert_has(&site.cli("-z other add 192.0.2.1").error(), "there is no zone \"other\"");
+    assert_eq!(site.list(), [""; 0]);
+}
+
+#[test]
+fn an_entry_stays_while_any_source_holds_it() {
+    let (site, _updater) = Site::running("");
+    site.ok("add 203.0.113.7 --ttl 1h --reason first");
+    site.ok("add 203.0.113.7 203.0.113.0/24 --source fail2ban");
+    assert_has(&site.ok("add 203.000.113.007:80 --reason second"), "replaced");
+    let matches = site.check("203.0.113.7")["matches"].clone();
+    assert_eq!(matches.as_array().unwrap().len(), 3);
+    assert!(matches.as_array().unwrap().contains(&json!({"entry": "203.0.113.7", "action": "block", "source": "local", "reason": "second", "expires": null})));
+    assert_eq!(
+        (site.status()["entries"].clone(), site.list()),
+        (json!(2), vec!["203.0.113.0/24".into(), "203.0.113.7".into()])
+    );
+    assert_eq!(site.ok("list --source local"), "203.0.113.7\n");
+
+    assert_has(&site.ok("remove 203.0.113.7"), "still blocked by 203.0.113.7 from source fail2ban");
+    assert_has(&site.ok("remove 203.0.113.7"), "did not hold 1 entry");
+    site.ok("add --allow 203.0.113.0/25");
+    assert_has(&site.ok("add 203.0.113.9"), "overridden by the allow 203.0.113.0/25");
+    assert_eq!(site.check("203.0.113.7")["verdict"], "allowed");
+    assert_eq!(site.ok("list --action allow"), "203.0.113.0/25\n");
+}
+
+#[test]
+fn apply_is_one_change_with_the_removals_first() {
+    let (site, _updater) = Site::running("");
+    site.ok("add 203.0.113.0/24 /kept");
+    let generation = site.status()["generation"].as_u64().unwrap();
+    site.cli_with(
+        &["apply", "-"],
+        r#"{"add": ["203.0.113.0/25", "/kept"], "remove": ["203.0.113.0/24", "/kept"], "ttl": "1h"}"#,
+    )
+    .ok();
+    assert_eq!(
+        (site.list(), site.status()["generation"].clone()),
+        (vec!["/kept".into(), "203.0.113.0/25".into()], json!(generation + 1))
+    );
+    assert_has(
+        &site.cli_with(&["apply", "-"], r#"{"remove": ["/kept"], "add": ["1.2.3"]}"#).error(),
+        "\"1.2.3\"",
+    );
+    assert!(site.is_blocked("/kept"));
+}
+
+#[test]
+fn a_file_loads_less_its_bad_lines() {
+    let (site, _updater) = Site::running("");
+    let added = site.cli_with(&["add", "--file", "-"], "203.0.113.7\nnonsense\n0.0.0.0/0\n/admin\n");
+    assert!(added.err.contains("line 2: ") && added.err.contains("line 3: ") && added.code == 0, "{added:?}");
+    let checked = site.cli_with(
+        &["check", "--json", "--file", "-"],
+        "203.0.113.7\n192.0.2.1\nhttp://x.example/admin/..%2fy\n",
+    );
+    let verdicts: Vec<_> = checked
+        .out
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap()["verdict"].clone())
+        .collect();
+    assert_eq!((checked.code, json!(verdicts)), (1, json!(["blocked", "clear", "blocked"])));
+    assert_has(&site.cli_with(&["add", "--file", "-"], "nonsense\n").error(), "no entries");
+    assert_eq!(site.cli_with(&["parse", "-"], "0.0.0.0/0\n/b/\n/b\n").ok(), "0.0.0.0/0\n/b\n");
+}
+
+#[test]
+fn with_the_updater_down_check_still_answers_and_the_rest_say_what_to_do() {
+    let (site, mut updater) = Site::running("");
+    site.ok("add .evil.example/kit?id=7 --source abuse --reason why");
+    assert!(updater.stop(Signal::SIGTERM).success());
+    let found = &site.check("https://www.evil.example/kit?x&id=7")["matches"][0];
+    assert_eq!((&found["entry"], &found["source"]), (&json!(".evil.example/kit?id=7"), &json!("abuse")));
+    assert_has(&site.cli("add 192.0.2.1").error(), "not running");
+    let _updater = site.start();
+    assert_eq!(site.check("evil.example/kit?id=7")["matches"][0]["reason"], "why");
+}
+
+#[test]
+fn past_max_entries_a_growing_change_is_refused_whole() {
+    let (site, _updater) = Site::running("max_entries = 3");
+    site.ok("add /a /b");
+    assert_has(&site.cli("add /c /d").error(), "max_entries is 3");
+    assert_has(
+        &site
+            .cli_with(
+                &["add", "--file", "-"],
+                (0..5000).map(|number| format!("/{number}\n")).collect::<String>(),
+            )
+            .error(),
+        "max_entries",
+    );
+    assert!(!site.is_blocked("/c") && !site.is_blocked("/1") && !site.path("run/edge.map.new").exists());
+    site.ok("add /c");
+    site.ok("add /c --source other");
+    site.cli_with(&["apply", "-"], r#"{"remove": ["/a"], "add": ["/d"]}"#).ok();
+    assert_eq!(site.list(), ["/b", "/c", "/d"]);
+}
+
+#[test]
+fn expired_entries_leave_the_counts_and_the_digest_follows_content_alone() {
+    let ((one, _a), (other, _b)) = (Site::running(""), Site::running(""));
+    one.ok("add /a /b /gone");
+    one.ok("add /brief --ttl 1s");
+    one.ok("remove /gone");
+    other.ok("add /b/");
+    other.ok("add /a");
+    eventually("the expired entry is forgotten", || one.status()["entries"] == 2);
+    assert_eq!(one.source("local")["digest"], other.source("local")["digest"]);
+    other.ok("add /a --allow");
+    assert_ne!(one.source("local")["digest"], other.source("local")["digest"]);
+}
+
+#[test]
+fn files_are_for_their_owners_and_maps_for_the_group() {
+    let (site, _updater) = Site::running("");
+    site.ok("add /a");
+    let mode = |name: &str| std::fs::metadata(site.path(name)).unwrap().mode() & 0o777;
+    assert_eq!(
+        ["run/edge.map", "run/control.sock", "run/run.lock", "state", "state/edge.db", "state/edge.db-wal"]
+            .map(mode),
+        [0o640, 0o600, 0o600, 0o700, 0o600, 0o600]
+    );
+    let map = std::fs::metadata(site.path("run/edge.map")).unwrap();
+    assert!(map.blocks() * 512 >= map.len(), "a map is never sparse");
+}
+
+#[test]
+fn nobodys_text_can_drive_the_terminal() {
+    let (site, _updater) = Site::running("");
+    site.cli_with(&["add", "/a", "--reason", "\x1b[2J\u{9b}\u{202e}\nforged"], "").ok();
+    site.write("access.log", "192.0.2.1 - - [x] \"GET /a/\\x1B[2J HTTP/1.1\" 200 1\n");
+    for command in [
+        "check /a",
+        "check /a --json",
+        "list --long",
+        "list --json",
+        "replay access.log",
+        "replay access.log --json",
+    ] {
+        let out = site.cli(command).out;
+        assert!(
+            out.contains("[2J") && !out.contains(['\x1b', '\u{9b}', '\u{202e}']) && !out.contains("\nforged"),
+            "{command}: {out:?}"
+        );
+    }
+}
+
+#[test]
+fn every_commands_help_has_an_example() {
+    let site = Site::new("");
+    let help = site.ok("--help");
+    let commands = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .map_while(|line| line.split_whitespace().next());
+    let shown = commands
+        .filter(|command| *command != "help")
+        .inspect(|command| assert_has(&site.ok(&format!("{command} --help")), "Example"));
+    assert!(shown.count() >= 14);
+}
+
+#[test]
+fn replay_reports_what_a_list_would_have_refused() {
+    let (site, _updater) = Site::running("");
+    let log = r#"203.0.113.7 - - [02/Jan/2027:10:05:03 +0000] "GET /a?x=1 HTTP/1.1" 200 1 "-" "agent"
+203.0.113.7 - joe [02/Jan/2027:10:05:04 +0000] "GET /a HTTP/1.1" 404 1 "-" "cut sho
+evil.example:443 192.0.2.1 - - [02/Jan/2027:10:05:05 +0000] "GET /caf\xC3\xA9 HTTP/2.0" 304 0 "-" "-"
+::ffff:10.0.0.1 - - [02/Jan/2027:10:05:06 +0000] "\x16\x03" 400 0 "-" "-"
+192.0.2.1 - - [02/Jan/2027:10:05:07 +0000] "GET /caf%C3%A9 HTTP/1.1" 200 1 "-" "-"
+not a log line
+"#;
+    site.write("access.log", log);
+    site.shell("gzip --keep access.log").ok();
+    site.write("candidate.txt", "203.0.113.0/24\nevil.example/café\n10.0.0.0/8\n");
+    site.ok("add --file candidate.txt");
+    let replay =
+        |args: &str| serde_json::from_str::<Value>(&site.ok(&format!("replay --json {args}"))).unwrap();
+    let zone = replay("access.log.gz");
+    assert_eq!(
+        ["requests", "blocked", "succeeded", "unreadable_lines"].map(|name| zone[name].as_u64().unwrap()),
+        [5, 4, 2, 1]
+    );
+    assert_eq!(zone["top_entries"][0], json!({"value": "203.0.113.0/24", "blocked": 2, "succeeded": 1}));
+    assert_eq!(
+        (&zone["top_clients"][0]["value"], &zone["top_paths"][0]["value"]),
+        (&json!("203.0.113.7"), &json!("/a"))
+    );
+
+    std::fs::remove_file(site.path("config.toml")).unwrap();
+    assert_eq!(replay("access.log --with candidate.txt")["blocked"], 3, "a feed spares private clients");
+    assert_eq!(replay("access.log --with candidate.txt --private --host evil.example")["blocked"], 5);
+}

@@ -1,0 +1,24 @@
+//! Scenarios against real updaters, a real nginx and a real Apache Kafka. Run them with `make test`.
+
+mod commands;
+mod crashes;
+mod faults;
+mod feeds;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod kafka {
+    mod fleet;
+    mod outages;
+    mod records;
+    mod security;
+}
+mod nginx {
+    mod bans_hold;
+    mod configuration;
+    mod directives;
+    mod maps;
+    mod stream;
+    mod verdicts;
+}
+mod operations;
+mod store;
