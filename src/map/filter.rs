@@ -24,6 +24,9 @@ impl Filter {
 
     /// Blocks enough for `keys` at this rate of false positives.
     pub fn blocks_for(keys: usize, false_positive_rate: f64) -> usize {
+        if false_positive_rate >= 1.0 {
+            return 1;
+        }
         let loads = (1..=1000).rev().map(|tenths| f64::from(tenths) / 10.0);
         // The margin covers chance, so that a measured rate is at most the stated one.
         let load = loads.into_iter().find(|&load| expected_rate(load) <= false_positive_rate * 0.95);
