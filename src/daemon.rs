@@ -4,7 +4,7 @@ mod commands;
 mod metrics;
 mod socket;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
@@ -165,9 +165,8 @@ impl Daemon {
         let Some(Running { config, sources, .. }) = zones.get_mut(name) else { return outcome };
         *config = zone.config();
         for (source, feed) in config.feeds.clone() {
-            if !sources.contains_key(&source) {
-                let handle = Handle::spawn(&zone, &source, |post| feed::run(post, feed))?;
-                sources.insert(source, handle);
+            if let btree_map::Entry::Vacant(place) = sources.entry(source.clone()) {
+                place.insert(Handle::spawn(&zone, &source, |post| feed::run(post, feed))?);
             }
         }
         if let Some(settings) = config.kafka.clone() {

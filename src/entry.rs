@@ -211,10 +211,6 @@ fn split_once(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     }
 }
 
-fn is_number(text: &[u8]) -> bool {
-    !text.is_empty() && text.iter().all(u8::is_ascii_digit)
-}
-
 fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
-    is_number(text).then(|| str::from_utf8(text).ok()?.parse().ok())?
+    text.iter().all(u8::is_ascii_digit).then(|| str::from_utf8(text).ok()?.parse().ok())?
 }

@@ -18,6 +18,7 @@ use serde::Deserialize;
 pub use text::{decode, for_each_line, unpack};
 
 use crate::entry::{Cause, Parsed, quote};
+use crate::store::Action;
 
 pub const MAX_SIZE: u64 = 1 << 30;
 
@@ -69,13 +70,38 @@ pub struct Options {
     pub format: Option<Format>,
     pub column: Option<Column>,
     pub max_size: u64,
+    /// What the entries are for. Lines that say the opposite are never taken.
+    pub action: Action,
     /// Takes entries that are too broad as well.
     pub force: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { format: None, column: None, max_size: MAX_SIZE, force: false }
+        Self { format: None, column: None, max_size: MAX_SIZE, action: Action::Block, force: false }
+    }
+}
+
+impl Options {
+    /// The words by which a list says the opposite of what it is read for.
+    fn contrary_words(&self) -> &'static [&'static str] {
+        match self.action {
+            Action::Block => ALLOW_WORDS,
+            Action::Allow => &[
+                "deny",
+                "denied",
+                "denylist",
+                "block",
+                "blocked",
+                "blocklist",
+                "blacklist",
+                "blacklisted",
+                "ban",
+                "banned",
+                "drop",
+                "reject",
+            ],
+        }
     }
 }
 
@@ -126,7 +152,7 @@ pub fn read(
     let input = sample.as_slice().chain(input);
     let mut out = Output { options, line: 0, summary: Summary::default(), take, skip };
     match reading {
-        sniff::Reading::Lines(reader) => out.read_lines(input, reader)?,
+        sniff::Reading::Lines(reader) => out.read_lines(input, *reader)?,
         sniff::Reading::Table(reader) => out.read_lines(input, reader)?,
         sniff::Reading::Nginx => out.read_lines(input, nginx::Reader::default())?,
         sniff::Reading::JsonLines => out.read_lines(input, json::LineReader)?,
@@ -187,6 +213,13 @@ impl Output<'_> {
         (self.take)(text, parsed);
     }
 
+    fn skip_contrary(&mut self, text: &[u8]) {
+        match self.options.action {
+            Action::Block => self.skip(text, &"it is an allow or an exception, not a block"),
+            Action::Allow => self.skip(text, &"it is a block or an exception, not an allow"),
+        }
+    }
+
     #[cold]
     fn skip(&mut self, text: &[u8], cause: &dyn fmt::Display) {
         let skipped = Skipped { line: self.line, text, cause };
@@ -195,8 +228,6 @@ impl Output<'_> {
         (self.skip)(skipped);
     }
 }
-
-const NOT_A_BLOCK: &str = "it is an allow or an exception, not a block";
 
 /// A field less its spaces and quotes, and no longer defanged.
 fn clean(field: &[u8]) -> Cow<'_, [u8]> {
@@ -251,6 +282,7 @@ const ALLOW_WORDS: &[&str] = &[
     "excluded",
     "exempt",
 ];
+const LENGTH_WORDS: &[&str] = &["prefix", "prefixlen", "length", "len", "mask", "netmask", "cidr", "bits"];
 const FIRST_WORDS: &[&str] = &["start", "first", "from", "begin"];
 const LAST_WORDS: &[&str] = &["end", "last", "to", "stop"];
 const ADDRESS_WORDS: &[&str] = &[

@@ -199,13 +199,15 @@ impl<E: Exchange> Level<E> {
         Ok(())
     }
 
+    /// Says whether there are any checks.
     #[inline(always)]
-    pub fn prefetch(&self, exchange: E) {
+    pub fn prefetch(&self, exchange: E) -> bool {
         match self.usual {
             Some(usual) => usual.zone.prefetch(&usual.subject(exchange)),
-            None if self.checks().is_empty() => {}
+            None if self.checks().is_empty() => return false,
             None => self.prefetch_each(exchange),
         }
+        true
     }
 
     #[inline(never)]

@@ -1,5 +1,6 @@
 //! The `http` module: its directives, and where its handlers go.
 
+mod filters;
 mod handlers;
 mod metrics;
 mod request;
@@ -90,6 +91,7 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
 
 fn install(conf: Conf) -> ConfResult<()> {
     variables::add_outcome::<Request>(conf)?;
+    filters::install();
     let main = context(conf).main_conf;
     // SAFETY: both modules have made their main configurations, and nothing else refers to them now.
     let (hooks, core) = unsafe {
@@ -97,7 +99,7 @@ fn install(conf: Conf) -> ConfResult<()> {
     };
     if Registry::of(conf).zones().iter().any(|zone| zone.block == "http") {
         hooks.install(core)?;
-        hooks.progress_index = Some(request::reserve_progress_slot(conf)?);
+        hooks.slots = Some(request::Slots::reserve(conf)?);
     }
     Ok(())
 }

@@ -94,10 +94,12 @@ impl Zone {
             Err(error) => {
                 self.counters().add(Counter::ReopenFailures, 1);
                 if !was_failing {
-                    let then = if self.reading.borrow().follower.map().is_some() {
-                        "the last list stays enforced"
-                    } else {
-                        "requests pass unchecked"
+                    let then = match self.reading.borrow().follower.map() {
+                        Some(map) if map.is_moving() => {
+                            "an outdated list stays enforced until the updater runs"
+                        }
+                        Some(_) => "the last list stays enforced",
+                        None => "requests pass unchecked",
                     };
                     Log::of_cycle().write(
                         NGX_LOG_ERR,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 
 use crate::config::LOCAL;
-use crate::list::{Column, Format};
+use crate::list::{Column, Format, Options};
+use crate::store::Action;
 
 /// Address and URL blocklists for nginx, changed in milliseconds with no reload
 #[derive(Parser)]
@@ -143,6 +144,12 @@ pub struct Reading {
     pub column: Option<Column>,
 }
 
+impl Reading {
+    pub fn options(&self, action: Action, force: bool) -> Options {
+        Options { format: self.format, column: self.column.clone(), action, force, ..Options::default() }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Selection {
     /// An address, network, range, host, URL, path or token:TEXT
@@ -204,7 +211,7 @@ pub struct List {
     pub source: Option<String>,
     /// Only blocks, or only allows
     #[arg(long)]
-    pub action: Option<crate::store::Action>,
+    pub action: Option<Action>,
     /// Show action, source, expiry and reason; the default on a terminal
     #[arg(short, long)]
     pub long: bool,

@@ -22,9 +22,9 @@ use crate::{clock, list};
 const FOLLOWED_UP: usize = 10_000;
 const NOTES_SHOWN: usize = 10;
 
-fn select(selection: &Selection, force: bool) -> Result<EntrySet> {
+fn select(selection: &Selection, action: Action, force: bool) -> Result<EntrySet> {
     ensure!(
-        !selection.key.as_ref().is_some_and(|key| token_text(key.as_bytes()).is_some()),
+        selection.key.as_ref().is_none_or(|key| token_text(key.as_bytes()).is_none()),
         "a key is sent as it is, so it cannot be a token"
     );
     let mut set = EntrySetBuilder::default();
@@ -32,10 +32,12 @@ fn select(selection: &Selection, force: bool) -> Result<EntrySet> {
         set.add(&Parsed::to_add(spelling.as_bytes(), force)?);
     }
     if let Some(path) = &selection.file {
-        let summary =
-            input::read_list(path, &selection.reading, force, input::SKIPS_SHOWN, &mut |_, parsed| {
-                set.add(parsed)
-            })?;
+        let summary = input::read_list(
+            path,
+            &selection.reading.options(action, force),
+            input::SKIPS_SHOWN,
+            &mut |_, parsed| set.add(parsed),
+        )?;
         summary.ensure_understood().with_context(|| path.display().to_string())?;
     }
     Ok(set.finish())
@@ -43,8 +45,8 @@ fn select(selection: &Selection, force: bool) -> Result<EntrySet> {
 
 pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
     let Add { selection, allow, ttl, reason, force } = args;
-    let add = select(selection, *force)?;
     let action = if *allow { Action::Allow } else { Action::Block };
+    let add = select(selection, action, *force)?;
     let expires = ttl.map(|ttl| clock::expiry(clock::since_epoch(), ttl));
     let grounds = Grounds::new(action, expires, reason.clone().unwrap_or_default())?;
     if !selection.kafka {
@@ -75,7 +77,7 @@ pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
 }
 
 pub fn remove(target: &Target, selection: &Selection, out: &mut impl Write) -> Result<()> {
-    let remove = select(selection, true)?;
+    let remove = select(selection, Action::Block, true)?;
     if !selection.kafka {
         return submit(target, &selection.source, ChangeRecord { remove, ..ChangeRecord::default() }, out);
     }

@@ -136,15 +136,19 @@ pub fn run(target: &Target, args: &Check, out: &mut impl Write) -> Result<bool> 
     let mut report = Report { target, json: args.json, any_blocked: false, daemon_is_up: true };
     if let Some(path) = &args.file {
         let mut outcome = Ok(());
-        let summary =
-            input::read_list(path, &args.reading, true, input::SKIPS_SHOWN, &mut |text, parsed| {
+        let summary = input::read_list(
+            path,
+            &args.reading.options(Action::Block, true),
+            input::SKIPS_SHOWN,
+            &mut |text, parsed| {
                 if outcome.is_ok() {
                     outcome = checker.check(text, Some(parsed)).and_then(|answer| {
                         answers.push(answer);
                         if answers.len() < ANSWERS_A_BATCH { Ok(()) } else { report.write(&mut answers, out) }
                     });
                 }
-            })?;
+            },
+        )?;
         outcome?;
         summary.ensure_understood().with_context(|| path.display().to_string())?;
     }

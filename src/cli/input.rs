@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::args::Reading;
 use crate::entry::Parsed;
 use crate::list::{self, Summary};
 
@@ -67,13 +66,10 @@ pub fn with_spinner<T>(message: &'static str, work: impl FnOnce() -> T) -> T {
 /// Reads a list, and reports its first skipped lines on standard error.
 pub fn read_list(
     path: &Path,
-    reading: &Reading,
-    force: bool,
+    options: &list::Options,
     shown: u64,
     take: &mut dyn FnMut(&[u8], &Parsed),
 ) -> Result<Summary> {
-    let options =
-        list::Options { format: reading.format, column: reading.column.clone(), force, ..Default::default() };
     let (mut errors, mut skipped) = (BufWriter::new(io::stderr()), 0);
     let mut report = |skip: list::Skipped<'_>| {
         skipped += 1;
@@ -82,7 +78,7 @@ pub fn read_list(
         }
     };
     let summary =
-        list::read(open(path)?, &options, take, &mut report).with_context(|| path.display().to_string())?;
+        list::read(open(path)?, options, take, &mut report).with_context(|| path.display().to_string())?;
     if summary.skipped > shown {
         let _ =
             writeln!(errors, "and {} more lines were skipped; parse shows them all", summary.skipped - shown);

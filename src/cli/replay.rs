@@ -20,6 +20,7 @@ use crate::map::{
     Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Secrets, Subject, Terms, Verdict,
     WritableMapping,
 };
+use crate::store::Action;
 use crate::{clock, list};
 use log_line::LogLine;
 
@@ -68,9 +69,12 @@ pub fn run(target: impl FnOnce() -> Result<Target>, args: &Replay, out: &mut imp
 
 fn candidate(path: &Path, args: &Replay) -> Result<MapWriter<WritableMapping>> {
     let mut entries = EntrySetBuilder::default();
-    let summary = input::read_list(path, &args.reading, false, input::SKIPS_SHOWN, &mut |_, parsed| {
-        entries.add(parsed)
-    })?;
+    let summary = input::read_list(
+        path,
+        &args.reading.options(Action::Block, false),
+        input::SKIPS_SHOWN,
+        &mut |_, parsed| entries.add(parsed),
+    )?;
     summary.ensure_understood().with_context(|| path.display().to_string())?;
     let (entries, mut census) = (entries.finish(), Census::default());
     let terms = Terms {

@@ -16,6 +16,7 @@ use crate::clock;
 use crate::config::Config;
 use crate::control::{self, Claim, Request};
 use crate::entry::{Entry, escape_controls};
+use crate::store::Action;
 use crate::zone::status::{SourceStatus, Status, ZoneStatus};
 
 pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
@@ -48,7 +49,10 @@ fn write_keys<'a>(keys: impl Iterator<Item = &'a [u8]>, out: &mut impl Write) ->
 
 pub fn parse(path: &Path, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let mut entries = EntrySetBuilder::default();
-    let summary = input::read_list(path, reading, true, u64::MAX, &mut |_, parsed| entries.add(parsed))?;
+    let summary =
+        input::read_list(path, &reading.options(Action::Block, true), u64::MAX, &mut |_, parsed| {
+            entries.add(parsed)
+        })?;
     summary.ensure_understood().with_context(|| path.display().to_string())?;
     write_keys(entries.finish().keys(), out)
 }

@@ -14,6 +14,8 @@ pub enum Cause {
     PrefixLength(u8),
     #[error("the netmask is not a run of ones followed by zeros")]
     Netmask,
+    #[error("a network is an address, a slash and a number alone; for a URL, write its scheme")]
+    MistypedNetwork,
     #[error("the range ends before it starts")]
     BackwardRange,
     #[error("the range mixes IPv4 and IPv6")]

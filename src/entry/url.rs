@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::request::{self, Dots, Params};
-use super::{Cause, address, is_number, number, split_once};
+use super::{Cause, address, number, split_once};
 
 /// Four times what DNS carries.
 pub const MAX_HOST_LEN: usize = 1012;
@@ -234,8 +234,21 @@ pub(super) fn parse(text: &[u8]) -> Result<OwnedUrl, Cause> {
         &mut bytes,
     );
     let path_end = bytes.len();
+    if !parts.has_scheme
+        && params.is_empty()
+        && is_mistyped_network(&bytes[..host_end], &bytes[host_end..], path)
+    {
+        return Err(Cause::MistypedNetwork);
+    }
     params.iter().for_each(|param| put_counted(&mut bytes, param));
     Ok(OwnedUrl { bytes, host_end, path_end, scope, exact })
+}
+
+/// Such as `192.0.2.0/24/` or `192.0.2.0/24,`, which as a URL would block nobody.
+fn is_mistyped_network(host: &[u8], path: &[u8], typed_path: &[u8]) -> bool {
+    let is_length = |path: &[u8]| path.len() > 1 && address::is_length_like(&path[1..]);
+    let before_separator = typed_path.split(|byte| b",;".contains(byte)).next().unwrap_or_default();
+    (is_length(path) || is_length(before_separator)) && address::parse_address(host).is_some()
 }
 
 /// Published URLs have spaces in their paths. Anywhere else, a space means two things run together.
@@ -295,7 +308,7 @@ fn check_bare_host(name: &[u8], scope: Scope) -> Result<(), Cause> {
     let last_dot = memchr::memrchr(b'.', name);
     if last_dot.is_none() && scope == Scope::Host {
         Err(Cause::NoDot)
-    } else if is_number(&name[last_dot.map_or(0, |dot| dot + 1)..]) {
+    } else if !name[last_dot.map_or(0, |dot| dot + 1)..].iter().any(u8::is_ascii_alphabetic) {
         Err(Cause::Ipv4)
     } else {
         Ok(())

@@ -23,5 +23,5 @@ pub fn word_at(text: &[u8], at: usize) -> u64 {
 #[inline(always)]
 pub fn find(word: u64, wanted: u8) -> u64 {
     let difference = word ^ every(wanted);
-    !((difference & every(0x7f)) + every(0x7f) | difference) & every(0x80)
+    !(((difference & every(0x7f)) + every(0x7f)) | difference) & every(0x80)
 }

@@ -1,19 +1,19 @@
 //! Exceptions inside a list. A zone's allows reach every source, so an exception is instead cut
 //! out of the blocks that it overrides, and the list keeps its meaning.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ipnet::IpNet;
 
-use super::{NOT_A_BLOCK, Output, clean};
+use super::{Output, clean};
 use crate::entry::{Entry, Parsed};
 
 /// The networks of a line that must hold addresses.
-fn networks(text: &[u8], blocks: bool, out: &mut Output<'_>) -> Vec<IpNet> {
+fn networks(text: &[u8], wanted: bool, out: &mut Output<'_>) -> Vec<IpNet> {
     let mut networks = Vec::new();
     let parsed = match Parsed::new(&clean(text)) {
-        parsed if !blocks => {
-            out.skip(text, &NOT_A_BLOCK);
+        parsed if !wanted => {
+            out.skip_contrary(text);
             parsed.ok()
         }
         Ok(parsed) if !parsed.is_address() => {
@@ -32,34 +32,48 @@ fn networks(text: &[u8], blocks: bool, out: &mut Output<'_>) -> Vec<IpNet> {
     networks
 }
 
-fn emit_around(net: IpNet, exceptions: &BTreeSet<IpNet>, out: &mut Output<'_>) {
-    match exceptions.range(net..).next().filter(|exception| net.contains(*exception)) {
-        None => out.emit(b"", &Parsed::Network(net)),
-        Some(exception) if *exception == net => {}
-        Some(_) => net
-            .subnets(net.prefix_len() + 1)
-            .into_iter()
-            .flatten()
-            .for_each(|half| emit_around(half, exceptions, out)),
+#[derive(Default)]
+struct Holes {
+    networks: BTreeSet<IpNet>,
+    /// No network is cut twice, or repeated lines would multiply the work.
+    cut: HashSet<IpNet>,
+}
+
+impl Holes {
+    fn emit_around(&mut self, net: IpNet, out: &mut Output<'_>) {
+        match self.networks.range(net..).next().filter(|hole| net.contains(*hole)) {
+            None => out.emit(b"", &Parsed::Network(net)),
+            Some(hole) if *hole == net || !self.cut.insert(net) => {}
+            Some(_) => net
+                .subnets(net.prefix_len() + 1)
+                .into_iter()
+                .flatten()
+                .for_each(|half| self.emit_around(half, out)),
+        }
     }
 }
 
 /// The first rule that matches counts, as with `allow` and `deny`.
 #[derive(Default)]
 pub struct FirstMatch {
-    exceptions: BTreeSet<IpNet>,
+    holes: Holes,
+    /// A rule for everyone has come, so no later one can match.
+    pub is_closed: bool,
 }
 
 impl FirstMatch {
-    pub fn add(&mut self, text: &[u8], blocks: bool, out: &mut Output<'_>) {
-        for net in networks(text, blocks, out) {
-            if !blocks {
-                self.exceptions.insert(net);
-            } else if self.exceptions.is_empty()
-                || !std::iter::successors(Some(net), IpNet::supernet)
-                    .any(|wider| self.exceptions.contains(&wider))
+    pub fn add(&mut self, text: &[u8], wanted: bool, out: &mut Output<'_>) {
+        if self.is_closed {
+            return out.skip(text, &"an earlier line for \"all\" overrides it");
+        }
+        for net in networks(text, wanted, out) {
+            let holes = &mut self.holes.networks;
+            if !wanted {
+                holes.insert(net);
+            } else if holes.is_empty()
+                || !std::iter::successors(Some(net), IpNet::supernet).any(|wider| holes.contains(&wider))
             {
-                emit_around(net, &self.exceptions, out);
+                self.holes.emit_around(net, out);
             }
         }
     }
@@ -74,9 +88,9 @@ pub struct MostSpecific {
 }
 
 impl MostSpecific {
-    pub fn add(&mut self, text: &[u8], blocks: bool, out: &mut Output<'_>) {
-        let networks = networks(text, blocks, out);
-        if blocks {
+    pub fn add(&mut self, text: &[u8], wanted: bool, out: &mut Output<'_>) {
+        let networks = networks(text, wanted, out);
+        if wanted {
             self.blocks.extend(networks);
         } else {
             self.exceptions.extend(networks.into_iter().map(|net| (net, self.blocks.len())));
@@ -89,7 +103,7 @@ impl MostSpecific {
                 self.exceptions.remove(net);
             }
         }
-        let exceptions = self.exceptions.into_keys().collect();
-        self.blocks.into_iter().for_each(|net| emit_around(net, &exceptions, out));
+        let mut holes = Holes { networks: self.exceptions.into_keys().collect(), ..Holes::default() };
+        self.blocks.into_iter().for_each(|net| holes.emit_around(net, out));
     }
 }

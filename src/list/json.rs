@@ -9,18 +9,20 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::text::is_comment;
 use super::{
-    ADDRESS_WORDS, ALLOW_WORDS, Column, FIRST_WORDS, LAST_WORDS, LineFormat, NOT_A_BLOCK, Output, has_word,
-    is_any_of, parse_field,
+    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Output, has_word, is_any_of,
+    parse_field,
 };
-use crate::entry::{MAX_LEN, printable, put_counted, quote, take_counted};
+use crate::entry::{MAX_LEN, parse_address, printable, put_counted, quote, take_counted};
 
 /// Texts wait here until their object has ended, since a later key may say that they are allows.
 #[derive(Default)]
 struct Found {
-    /// Each after a byte that says whether it blocks.
+    /// Each after a byte that says whether it is wanted.
     texts: Vec<u8>,
     /// The top-level key, if any, that says the document is an error report.
     complaint: Option<String>,
+    /// Whether the document has anything in it but empty lists.
+    has_content: bool,
     has_list: bool,
     doubt: Option<String>,
 }
@@ -30,7 +32,7 @@ impl Found {
         put_counted(&mut self.texts, &[b"+", &text.as_bytes()[..text.len().min(3 * MAX_LEN + 1)]].concat());
     }
 
-    fn mark_as_allows(&mut self, mut at: usize) {
+    fn mark_as_contrary(&mut self, mut at: usize) {
         while let Some(&[high, low]) = self.texts.get(at..at + 2) {
             self.texts[at + 2] = b'-';
             at += 2 + usize::from(u16::from_be_bytes([high, low]));
@@ -40,11 +42,7 @@ impl Found {
     fn deliver(self, out: &mut Output<'_>) {
         let mut rest = &self.texts[..];
         while let Some([mark, text @ ..]) = take_counted(&mut rest) {
-            if *mark == b'+' {
-                out.entry(text)
-            } else {
-                out.skip(text, &format_args!("{NOT_A_BLOCK}; set column to read it anyway"))
-            }
+            if *mark == b'+' { out.entry(text) } else { out.skip_contrary(text) }
         }
     }
 }
@@ -52,6 +50,7 @@ impl Found {
 struct Walk<'a> {
     found: &'a mut Found,
     column: Option<&'a str>,
+    contrary: &'static [&'static str],
     /// The key that this value, or the array it is in, stands under.
     key: Option<&'a str>,
     depth: usize,
@@ -60,30 +59,47 @@ struct Walk<'a> {
 /// What a value turned out to be, as far as its parent cares.
 enum Seen {
     Text(String),
-    /// Null, false, zero or empty.
+    Number(u64),
+    True,
+    /// Or zero.
+    False,
+    /// Null or empty.
     Nothing,
+    /// An object that says the opposite of what the list is read for.
+    Contrary,
     Something,
 }
 
 impl Walk<'_> {
     fn inner<'b>(&'b mut self, key: Option<&'b str>) -> Walk<'b> {
-        Walk { found: self.found, column: self.column, key, depth: self.depth + 1 }
+        Walk { found: self.found, column: self.column, contrary: self.contrary, key, depth: self.depth + 1 }
     }
 
     /// Takes the address among an object's own strings.
     fn choose(&mut self, fields: &[(String, String)]) {
+        let length = fields.iter().find(|(key, text)| {
+            has_word(key.as_bytes(), LENGTH_WORDS) && (text.parse::<u8>().is_ok() || text.starts_with("255."))
+        });
+        let whole = |text: &String| match length {
+            Some((_, length)) if parse_address(text.as_bytes()).is_some() => format!("{text}/{length}"),
+            _ => text.clone(),
+        };
         if let Some(column) = self.column {
             return fields
                 .iter()
                 .filter(|(key, _)| key == column)
-                .for_each(|(_, text)| self.found.push(text));
+                .for_each(|(_, text)| self.found.push(&whole(text)));
         }
         let named =
             |words| fields.iter().find(|(key, text)| has_word(key.as_bytes(), words) && is_address(text));
         if let (Some((_, first)), Some((_, last))) = (named(FIRST_WORDS), named(LAST_WORDS)) {
             return self.found.push(&format!("{first}-{last}"));
         }
-        let keyed = || fields.iter().filter(|(key, _)| has_word(key.as_bytes(), ADDRESS_WORDS));
+        let keyed = || {
+            fields
+                .iter()
+                .filter(|field| has_word(field.0.as_bytes(), ADDRESS_WORDS) && Some(*field) != length)
+        };
         let addresses = keyed().filter(|(_, text)| is_address(text)).collect_vec();
         if !addresses.iter().map(|(_, text)| text.contains(':')).all_unique() {
             let keys = addresses.iter().map(|(key, _)| quote(key.as_bytes())).join(", ");
@@ -92,7 +108,17 @@ impl Walk<'_> {
         }
         // With no good address, one that only looks like it is passed on, to be reported.
         let bad = keyed().find(|(_, text)| addresses.is_empty() && resembles_address(text));
-        addresses.into_iter().chain(bad).for_each(|(_, text)| self.found.push(text));
+        addresses.into_iter().chain(bad).for_each(|(_, text)| self.found.push(&whole(text)));
+    }
+}
+
+fn is_complaint(key: &str, value: &Seen) -> bool {
+    let is = |names| is_any_of(key.as_bytes(), names);
+    match value {
+        Seen::Nothing => false,
+        Seen::False => is(&["success", "ok"]),
+        Seen::Text(text) if is(&["status"]) => is_any_of(text.as_bytes(), &["error", "fail", "failed"]),
+        _ => is(&["error", "errors", "message"]),
     }
 }
 
@@ -124,11 +150,11 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Seen, E> {
-        Ok(if value { Seen::Something } else { Seen::Nothing })
+        Ok(if value { Seen::True } else { Seen::False })
     }
 
-    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Seen, E> {
-        self.visit_bool(value != 0)
+    fn visit_u64<E>(self, value: u64) -> Result<Seen, E> {
+        Ok(if value == 0 { Seen::False } else { Seen::Number(value) })
     }
 
     fn visit_i64<E>(self, _: i64) -> Result<Seen, E> {
@@ -163,38 +189,41 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Seen, A::Error> {
-        let (start, mut fields, mut allows) = (self.found.texts.len(), Vec::new(), false);
-        let by_keys = self.column.is_none();
+        let (start, mut fields, mut is_contrary) = (self.found.texts.len(), Vec::new(), false);
         while let Some(key) = object.next_key::<String>()? {
-            let (value_start, is_entry) = (self.found.texts.len(), by_keys && is_address(&key));
+            let (value_start, is_entry) = (self.found.texts.len(), self.column.is_none() && is_address(&key));
             let value = object.next_value_seed(self.inner(Some(&key)))?;
+            let says_contrary =
+                matches!(&value, Seen::Text(text) if is_any_of(text.as_bytes(), self.contrary));
+            let named_contrary = has_word(key.as_bytes(), self.contrary) && self.column != Some(&key);
             if is_entry {
                 self.found.texts.truncate(value_start);
                 self.found.push(&key);
             }
-            let says_allow = matches!(&value, Seen::Text(text) if is_any_of(text.as_bytes(), ALLOW_WORDS));
-            let named_allow = by_keys && has_word(key.as_bytes(), ALLOW_WORDS);
-            if named_allow || is_entry && says_allow {
-                self.found.mark_as_allows(value_start);
-            }
-            let flagged =
-                named_allow && matches!(value, Seen::Something) && self.found.texts.len() == value_start;
-            allows |= by_keys && !is_entry && (says_allow || flagged && self.depth > 0);
-            if self.depth == 0
-                && is_any_of(key.as_bytes(), &["error", "errors", "message"])
-                && !matches!(value, Seen::Nothing)
+            if named_contrary || is_entry && (says_contrary || matches!(value, Seen::False | Seen::Contrary))
             {
+                self.found.mark_as_contrary(value_start);
+            }
+            let is_flag = matches!(value, Seen::True | Seen::Number(1));
+            is_contrary |= !is_entry && (says_contrary || named_contrary && is_flag);
+            self.found.has_content |= !matches!(value, Seen::Nothing);
+            if self.depth == 0 && is_complaint(&key, &value) {
                 self.found.complaint.get_or_insert(key.to_ascii_lowercase());
             }
-            if let (Seen::Text(text), false) = (value, is_entry || named_allow) {
-                fields.push((key, text));
+            match value {
+                _ if is_entry || named_contrary => {}
+                Seen::Text(text) => fields.push((key, text)),
+                Seen::Number(number) if has_word(key.as_bytes(), LENGTH_WORDS) => {
+                    fields.push((key, number.to_string()))
+                }
+                _ => {}
             }
         }
         self.choose(&fields);
-        if allows {
-            self.found.mark_as_allows(start);
+        if is_contrary {
+            self.found.mark_as_contrary(start);
         }
-        Ok(Seen::Something)
+        Ok(if is_contrary { Seen::Contrary } else { Seen::Something })
     }
 }
 
@@ -208,9 +237,10 @@ fn walk<'de, R: serde_json::de::Read<'de>>(
         None => None,
     };
     let mut found = Found::default();
-    let walked = Walk { found: &mut found, column, key: None, depth: 0 }
-        .deserialize(&mut json)
-        .and_then(|_| json.end());
+    let walked =
+        Walk { found: &mut found, column, contrary: out.options.contrary_words(), key: None, depth: 0 }
+            .deserialize(&mut json)
+            .and_then(|_| json.end());
     walked.map_err(|error| match error.is_io() {
         true => std::io::Error::from(error).into(),
         false => anyhow!("bad JSON: {}", printable(&error.to_string())),
@@ -225,7 +255,7 @@ pub fn read_document(input: impl Read, out: &mut Output<'_>) -> Result<()> {
             bail!("it is a JSON error report, with a top-level {key:?}")
         }
         (Some(doubt), _) => bail!("{doubt}"),
-        _ if found.texts.is_empty() && found.has_list => {
+        _ if found.texts.is_empty() && (found.has_list || found.has_content) => {
             bail!("no addresses were found in the JSON; set column to the key that has the entries")
         }
         _ => found.deliver(out),

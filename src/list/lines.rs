@@ -1,6 +1,6 @@
 //! Formats with an entry on each line. Published lists mix them, so the plain one knows them all.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -8,10 +8,9 @@ use itertools::Itertools;
 
 use super::exceptions::MostSpecific;
 use super::text::{is_comment, words};
-use super::{
-    ALLOW_WORDS, Format, LineFormat, NOT_A_BLOCK, Output, clean, has_word, is_any_of, nginx, parse_field,
-};
+use super::{Column, Format, LineFormat, Output, clean, has_word, is_any_of, nginx, parse_field};
 use crate::entry::{Parsed, parse_address, quick_network, token_text};
+use crate::store::Action;
 
 pub struct Reader {
     format: Format,
@@ -20,7 +19,7 @@ pub struct Reader {
     /// Adblock's blocked names with their lines, held back until all exceptions are known.
     names: Vec<(u64, Vec<u8>)>,
     excepted: HashSet<Vec<u8>>,
-    ipset: MostSpecific,
+    ipset: BTreeMap<Vec<u8>, MostSpecific>,
     nginx: nginx::Reader,
 }
 
@@ -31,9 +30,16 @@ impl Reader {
     }
 
     fn adblock(&mut self, line: &[u8], out: &mut Output<'_>) {
-        if let Some(rule) = line.strip_prefix(b"@@") {
-            self.excepted.extend(adblock_name(rule));
-            out.skip(line, &NOT_A_BLOCK);
+        let exception = line.strip_prefix(b"@@").or(line.strip_suffix(b"$badfilter"));
+        if let Some(name) = exception.filter(|_| out.options.action == Action::Allow).and_then(adblock_name) {
+            self.names.push((out.line, name));
+        } else if let Some(rule) = exception {
+            // These options leave it an exception for the whole name.
+            let whole = [&b"$important"[..], b"$document", b"$all"]
+                .iter()
+                .find_map(|option| rule.strip_suffix(*option));
+            self.excepted.extend(adblock_name(whole.unwrap_or(rule)));
+            out.skip_contrary(line);
         } else if let Some(name) = adblock_name(line) {
             self.names.push((out.line, name));
         } else if !line.starts_with(b"[") {
@@ -61,22 +67,34 @@ impl Reader {
         let Some((_, set, member)) = words(line).next_tuple() else {
             return out.skip(line, &"it names no member");
         };
-        if has_word(set, ALLOW_WORDS) && out.options.format.is_none() {
-            return out.skip(
-                line,
-                &"the set's name says that it allows; set format to \"ipset\" to read it anyway",
-            );
+        if has_word(set, out.options.contrary_words()) && out.options.format.is_none() {
+            return out
+                .skip(line, &"the set's name says the opposite; set format to \"ipset\" to read it anyway");
         }
         let address = member.split(|&byte| byte == b',').next().unwrap_or(member);
         let options = words(line).take_while(|word| *word != b"comment");
-        self.ipset.add(address, !options.skip(3).any(|option| is_any_of(option, &["nomatch"])), out);
+        self.ipset.entry(set.to_vec()).or_default().add(
+            address,
+            !options.skip(3).any(|option| is_any_of(option, &["nomatch"])),
+            out,
+        );
     }
 
     fn plain(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         let (first, rest) = first_field(line);
         let second = words(rest).next().unwrap_or_default();
-        if token_text(line).is_some() {
+        if let Some(Column::Number(number)) = out.options.column.as_ref().filter(|_| !rest.is_empty()) {
+            match words(line).nth(number.get() - 1) {
+                _ if words(line).any(|word| is_any_of(word, out.options.contrary_words())) => {
+                    out.skip_contrary(line)
+                }
+                Some(word) => out.entry(word),
+                None => out.skip(line, &format_args!("it has nothing in column {number}")),
+            }
+        } else if token_text(line).is_some() {
             out.entry(line);
+        } else if self.nginx.is_in_block() || nginx::opens_list_block(line) {
+            self.nginx.line(line, out)?;
         } else if is_adblock_rule(line) {
             self.adblock(line, out);
         } else if rest.is_empty() {
@@ -101,13 +119,20 @@ impl Reader {
         let uncommented = rest.split(|byte| b"#!".contains(byte)).next().unwrap_or(rest);
         let mut fields = uncommented.split(|byte| b" \t,;|".contains(byte)).filter(|field| !field.is_empty());
         let (mut entry, mut next) = (clean(first).into_owned(), fields.next().unwrap_or_default());
-        if let Some(last) =
-            [&b"-"[..], "\u{2013}".as_bytes()].iter().find_map(|dash| next.strip_prefix(*dash))
-        {
-            let last = clean(if last.is_empty() { fields.clone().next().unwrap_or_default() } else { last });
-            if parse_address(&entry).and(parse_address(&last)).is_some() {
-                entry = [&entry, &b"-"[..], &last].concat();
-                next = fields.find(|field| *clean(field) != *last).unwrap_or_default();
+        if parse_address(&entry).is_some() {
+            // The rest of a network or a range, after a stray space.
+            let joints = [("/", "/"), ("-", "-"), ("\u{2013}", "-"), ("to", "-")];
+            if let Some((glued, joint)) =
+                joints.iter().find_map(|(mark, joint)| Some((next.strip_prefix(mark.as_bytes())?, joint)))
+            {
+                let end =
+                    clean(if glued.is_empty() { fields.clone().next().unwrap_or_default() } else { glued });
+                if !end.is_empty() && end.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.')
+                    || parse_address(&end).is_some()
+                {
+                    entry = [&entry, joint.as_bytes(), &end].concat();
+                    next = fields.find(|field| *clean(field) != *end).unwrap_or_default();
+                }
             }
         }
         // eMule's filters give each range a level, and allow those above 127.
@@ -115,8 +140,23 @@ impl Reader {
         let lenient_level =
             entry.contains(&b'-') && rest.contains(&b',') && level.is_some_and(|level| level > 127);
         let is_address = parse_field(&entry).map(|parsed| parsed.is_address());
-        if is_any_of(&clean(next), ALLOW_WORDS) || lenient_level && is_address == Some(true) {
-            return out.skip(line, &NOT_A_BLOCK);
+        // In a comment, or in prose, "allow" is only a word.
+        let is_row =
+            !rest.trim_ascii_start().starts_with(b"; ") && rest.iter().any(|byte| b"\t,;|".contains(byte));
+        let mut further = [next].into_iter().chain(fields.clone().filter(|_| is_row));
+        if further.any(|field| is_any_of(&clean(field), out.options.contrary_words()))
+            || lenient_level && is_address == Some(true)
+        {
+            return out.skip_contrary(line);
+        }
+        if is_address == Some(false)
+            && rest.starts_with(b",")
+            && [next].into_iter().chain(fields).all(|field| parse_field(field).is_some())
+        {
+            return out.skip(
+                line,
+                &"it has several entries; put each on a line of its own, or set column to take one",
+            );
         }
         let is_second_address = parse_field(next).is_some_and(|parsed| parsed.is_address());
         match is_address {
@@ -158,7 +198,7 @@ impl LineFormat for Reader {
     }
 
     fn finish(self, out: &mut Output<'_>) {
-        self.ipset.finish(out);
+        self.ipset.into_values().for_each(|set| set.finish(out));
         self.nginx.finish(out);
         for (line, name) in self.names {
             out.line = line;
@@ -191,7 +231,7 @@ pub fn first_field(line: &[u8]) -> (&[u8], &[u8]) {
 /// only a range that is one network, or lies within 65,536 addresses, is taken for one.
 pub fn two_columns(first: &[u8], second: &[u8], sure: bool) -> Option<Vec<u8>> {
     let join = |separator: &[u8]| [first, separator, second].concat();
-    if second.starts_with(b"255.") && Parsed::new(&join(b"/")).is_ok() {
+    if (second.starts_with(b"255.") || sure && second.len() <= 3) && Parsed::new(&join(b"/")).is_ok() {
         return Some(join(b"/"));
     }
     let range = join(b"-");

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::exceptions::{FirstMatch, MostSpecific};
 use super::text::words;
-use super::{ALLOW_WORDS, LineFormat, Output, clean, has_word, is_any_of, parse_field};
+use super::{LineFormat, Output, clean, has_word, is_any_of, parse_field};
+use crate::store::Action;
 
 const MAX_DEPTH: usize = 64;
 
@@ -60,6 +61,10 @@ impl LineFormat for Reader {
 }
 
 impl Reader {
+    pub fn is_in_block(&self) -> bool {
+        !self.open.is_empty() || !self.opener.is_empty()
+    }
+
     fn open(&mut self, words: &[&[u8]], out: &Output<'_>) -> Result<()> {
         ensure!(
             self.open.len() < MAX_DEPTH,
@@ -70,11 +75,11 @@ impl Reader {
             [name, ..] if is_any_of(name, &["map"]) => Some("a line of a map block is not an entry"),
             [name, .., variable]
                 if is_any_of(name, &["geo"])
-                    && has_word(variable, ALLOW_WORDS)
+                    && has_word(variable, out.options.contrary_words())
                     && out.options.format.is_none() =>
             {
                 Some(
-                    "the name of its geo variable says that it allows; set format to \"nginx\" to read it anyway",
+                    "the name of its geo variable says the opposite; set format to \"nginx\" to read it anyway",
                 )
             }
             _ => None,
@@ -99,10 +104,12 @@ impl Reader {
             }
             (_, Some(refusal)) => out.skip(&words.join(&b' '), &refusal),
             ([name, network], _) if is_any_of(name, &["deny", "allow"]) => {
+                let wanted = !is_any_of(name, out.options.contrary_words());
                 if is_any_of(network, &["all", "unix:"]) {
+                    block.access.is_closed |= !wanted && is_any_of(network, &["all"]);
                     out.skip(&words.join(&b' '), &"it names no network");
                 } else {
-                    block.access.add(network, is_any_of(name, &["deny"]), out);
+                    block.access.add(network, wanted, out);
                 }
             }
             ([name, network], _) if is_any_of(name, &["delete"]) => block.geo.add(network, false, out),
@@ -110,8 +117,9 @@ impl Reader {
                 if network.first().is_some_and(|first| first.is_ascii_digit()) || is_address(network) =>
             {
                 let value = clean(value);
-                let passes = is_any_of(&value, &["", "0", "no", "off", "false", "ok", "good", "pass"])
-                    || is_any_of(&value, ALLOW_WORDS)
+                let passes = is_any_of(&value, &["", "0", "no", "off", "false"])
+                    || out.options.action == Action::Block && is_any_of(&value, &["ok", "good", "pass"])
+                    || is_any_of(&value, out.options.contrary_words())
                     || block.default.as_ref().is_some_and(|default| **default == *value && default != b"1");
                 block.geo.add(network, !passes, out);
             }

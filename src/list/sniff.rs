@@ -12,7 +12,7 @@ pub const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_LINES: usize = 500;
 
 pub enum Reading {
-    Lines(lines::Reader),
+    Lines(Box<lines::Reader>),
     Table(table::Reader),
     Nginx,
     Json,
@@ -48,7 +48,7 @@ pub fn choose(sample: &[u8], options: &Options) -> Result<Reading> {
                 "every line has the same address and then a name; set format to \"hosts\" for the names, or \"list\" for the address"
             )
         }
-        format => Reading::Lines(lines::Reader::new(format.unwrap_or(Format::List), sink)),
+        format => Reading::Lines(Box::new(lines::Reader::new(format.unwrap_or(Format::List), sink))),
     })
 }
 
@@ -68,10 +68,12 @@ fn recognise(all: &[&[u8]], data: &[&[u8]]) -> Option<Format> {
     let most = |test: &dyn Fn(&[u8]) -> bool| count(test) * 2 >= data.len();
 
     let rules = count(&lines::is_adblock_rule);
+    let titled = all.iter().any(|line| line.to_ascii_lowercase().starts_with(b"! title:"));
+    let has_pattern = |line: &[u8]| titled && line.starts_with(b"/");
     let adblock_header = all.iter().any(|line| line.starts_with(b"! "));
     if first.to_ascii_lowercase().starts_with(b"[adblock")
         || rules * 4 > data.len()
-        || rules > 0 && adblock_header
+        || adblock_header && count(&has_pattern) + rules > 0
     {
         Some(Format::Adblock)
     } else if opens_json(first) || most(&|line| line.starts_with(b"{\"")) {

@@ -7,10 +7,10 @@ use itertools::Itertools;
 use super::lines::{first_field, two_columns};
 use super::text::{is_comment, trim};
 use super::{
-    ADDRESS_WORDS, ALLOW_WORDS, Column, FIRST_WORDS, LAST_WORDS, LineFormat, NOT_A_BLOCK, Options, Output,
-    clean, has_word, is_any_of, parse_field,
+    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Options, Output, clean,
+    has_word, is_any_of, parse_field,
 };
-use crate::entry::{Entry, Parsed, quote, token_text};
+use crate::entry::{Entry, Parsed, parse_address, quote, token_text};
 
 const SAMPLE_ROWS: usize = 200;
 const MAX_COLUMNS: usize = 1024;
@@ -20,7 +20,7 @@ const PUBLISHER_WORDS: &[&str] =
     &["link", "reference", "references", "ref", "detail", "details", "report", "reporter", "permalink"];
 
 struct Splitter {
-    csv: csv_core::Reader,
+    csv: Box<csv_core::Reader>,
     bytes: Vec<u8>,
     ends: Vec<usize>,
     count: usize,
@@ -29,7 +29,7 @@ struct Splitter {
 impl Splitter {
     fn new(delimiter: u8) -> Self {
         Self {
-            csv: ReaderBuilder::new().delimiter(delimiter).build(),
+            csv: Box::new(ReaderBuilder::new().delimiter(delimiter).build()),
             bytes: Vec::new(),
             ends: vec![0; MAX_COLUMNS],
             count: 0,
@@ -38,6 +38,10 @@ impl Splitter {
 
     /// False when a quoted cell is still open at the end of the text.
     fn split(&mut self, text: &[u8]) -> bool {
+        // Some publishers put a space after each comma, which CSV takes as the start of an unquoted cell.
+        let tight = memchr::memmem::find(text, b"\", \"")
+            .map(|_| String::from_utf8_lossy(text).replace("\", \"", "\",\""));
+        let text = tight.as_ref().map_or(text, String::as_bytes);
         self.csv.reset();
         self.bytes.resize(text.len() + 1, 0);
         let (_, _, written, ended) = self.csv.read_record(text, &mut self.bytes, &mut self.ends);
@@ -60,7 +64,7 @@ impl Splitter {
 pub struct Reader {
     splitter: Splitter,
     column: usize,
-    /// The next column holds the last address of a range, or a netmask.
+    /// The next column holds the last address of a range, a netmask or a prefix length.
     paired: bool,
     width: usize,
     header: Vec<Vec<u8>>,
@@ -85,7 +89,12 @@ impl Sample {
             splitter.split(text);
             let cells: Vec<_> = splitter.cells().map(|cell| clean(cell).into_owned()).collect();
             let has_entry = cells.iter().any(|cell| Parsed::new(cell).is_ok());
-            if has_entry && text.len() == line.len() && token_text(line).is_none() && cells.len() > 1 {
+            // A token may have any text in it, so only a header shows that its line is a row.
+            let is_header = |names: &Vec<Vec<u8>>| {
+                names.len() == cells.len() && names.iter().any(|name| is_entry_name(name))
+            };
+            let may_be_row = token_text(line).is_none() || above.iter().any(is_header);
+            if has_entry && text.len() == line.len() && may_be_row && cells.len() > 1 {
                 rows.push(cells);
             } else if rows.is_empty() && !has_entry {
                 above.push(cells);
@@ -123,6 +132,10 @@ impl Sample {
     }
 
     fn is_paired(&self, column: usize) -> bool {
+        let is_length = |cell: &[u8]| (1..=3).contains(&cell.len()) && cell.iter().all(u8::is_ascii_digit);
+        if has_word(self.name(column + 1), LENGTH_WORDS) && self.cells(column + 1).all(is_length) {
+            return self.cells(column).any(|cell| parse_address(cell).is_some());
+        }
         let named = has_word(self.name(column), FIRST_WORDS) && has_word(self.name(column + 1), LAST_WORDS);
         let pairs = self
             .cells(column)
@@ -212,11 +225,12 @@ pub fn recognise(lines: &[&[u8]], options: &Options) -> Result<Option<Reader>> {
     let headed = sample.header.iter().any(|name| is_entry_name(name) || has_word(name, FIRST_WORDS));
     if !chosen && (cut * 2 <= leading || !headed && leading * 2 >= cut) {
         // Entries come first on the lines, and a plain list may have further columns too.
-        let in_urls = |row: &&Vec<Vec<u8>>| {
-            matches!(Parsed::new(&row[0]), Ok(Parsed::Url(_))) && row[0].contains(&b'/')
-        };
-        let unsplit = data.iter().filter(|line| first_field(line).0.contains(&sample.delimiter)).count();
-        if unsplit * 10 > leading * 9 && sample.rows.iter().filter(in_urls).count() * 2 > cut {
+        let has_path =
+            |field: &&[u8]| field.contains(&b'/') && matches!(parse_field(field), Some(Parsed::Url(_)));
+        let urls = data.iter().map(|line| first_field(line).0).filter(has_path).collect_vec();
+        if cut * 2 > leading
+            && urls.iter().filter(|url| url.contains(&sample.delimiter)).count() * 10 > urls.len() * 9
+        {
             let delimiter = char::from(sample.delimiter);
             bail!(
                 "every URL has {delimiter:?} in it; set format to \"csv\" if that ends the URL, or to \"list\" if not"
@@ -231,7 +245,7 @@ pub fn recognise(lines: &[&[u8]], options: &Options) -> Result<Option<Reader>> {
     Ok(column.map(|column| Reader {
         splitter: Splitter::new(sample.delimiter),
         column,
-        paired: options.column.is_none() && sample.is_paired(column),
+        paired: (options.column.is_none() || !sample.header.is_empty()) && sample.is_paired(column),
         width: sample.width.max(sample.header.len()),
         header: sample.header,
         open_row: None,
@@ -252,8 +266,14 @@ impl Reader {
             });
             has_path
         };
-        if self.splitter.cells().any(|cell| is_any_of(cell, ALLOW_WORDS)) && out.options.column.is_none() {
-            out.skip(text, &format_args!("{NOT_A_BLOCK}; set column to read every row"));
+        let contrary = out.options.contrary_words();
+        let is_flag = |(name, cell): (&Vec<u8>, &[u8])| {
+            has_word(name, contrary) && is_any_of(cell, &["true", "yes", "y", "1", "x"])
+        };
+        if self.splitter.cells().any(|cell| is_any_of(cell, contrary))
+            || self.header.iter().zip(self.splitter.cells()).any(is_flag)
+        {
+            out.skip_contrary(text);
         } else if self.splitter.cells().skip(self.width).any(|cell| !cell.is_empty()) && may_be_cut() {
             out.skip(
                 text,

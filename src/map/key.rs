@@ -82,7 +82,7 @@ impl Family for V4 {
 
     #[inline]
     fn guided(self, memory: &impl Memory, levels: u64) -> u64 {
-        let byte = memory.load(self.guide_word()) >> (self.0 >> 16 & 7) * 8;
+        let byte = memory.load(self.guide_word()) >> ((self.0 >> 16 & 7) * 8);
         levels & byte as i8 as u64
     }
 
@@ -95,7 +95,7 @@ impl Family for V4 {
     fn mark_guide(self, memory: &impl Memory, len: u8, level: u32) {
         let first = self.0 >> 16;
         for block in first..first + (1 << 16u8.saturating_sub(len)) {
-            memory.set_bits(Self(block << 16).guide_word(), 1 << level.min(Self::WIDE) << (block & 7) * 8);
+            memory.set_bits(Self(block << 16).guide_word(), 1 << level.min(Self::WIDE) << ((block & 7) * 8));
         }
     }
 }

@@ -94,8 +94,8 @@ impl Feed<'_> {
     }
 
     fn read(&self, input: impl Read) -> Result<(EntrySet, Summary)> {
-        let FeedConfig { format, column, max_size, force, .. } = self.config.clone();
-        let options = list::Options { format, column, max_size: max_size.as_u64(), force };
+        let FeedConfig { format, column, max_size, action, force, .. } = self.config.clone();
+        let options = list::Options { format, column, max_size: max_size.as_u64(), action, force };
         let mut entries = EntrySetBuilder::default();
         let summary = list::read(input, &options, &mut |_, parsed| entries.add(parsed), &mut |_| {})?;
         summary.ensure_understood()?;

@@ -203,8 +203,16 @@ impl<'a> Nginx<'a> {
     }
 
     pub fn reload(&self) {
+        self.replace_workers(|_| self.signal(Signal::SIGHUP));
+    }
+
+    pub fn kill_workers(&self) {
+        self.replace_workers(|workers| workers.iter().for_each(|&worker| signal(worker, Signal::SIGKILL)));
+    }
+
+    fn replace_workers(&self, cause: impl FnOnce(&[u32])) {
         let old = self.workers();
-        self.signal(Signal::SIGHUP);
+        cause(&old);
         eventually("only new workers run", || {
             let workers = self.workers();
             workers.len() == self.setup.workers as usize && workers.iter().all(|worker| !old.contains(worker))

@@ -117,7 +117,8 @@ fn the_worst_requests_cost_in_proportion_to_their_length() {
         .powerset()
         .map(|set| format!("/q?{}&zz", set.join("&")))
         .collect_vec();
-    let requests: [(&[String], &dyn Fn(usize) -> String); 4] = [
+    type OfLength<'a> = &'a dyn Fn(usize) -> String;
+    let requests: [(&[String], OfLength<'_>); 4] = [
         (&deep, &|len| format!("{}example{}", "a.".repeat(45), "/a".repeat(len / 2))),
         (&deep, &|len| format!("{}example/a", "a.".repeat(len / 2))),
         (&deep, &|len| format!("a.a.example{}", "/a//..".repeat(len / 6))),

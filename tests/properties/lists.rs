@@ -133,7 +133,67 @@ const FORMATS: &[(&str, &str)] = &[
         "hxxps://evil[.]example/kit\n203[.]0[.]113[.]7\nhxxp[://]b(.)example\n",
         "203.0.113.7 b.example evil.example/kit",
     ),
+    (
+        "203.0.113.1,office,allow\n203.0.113.2,scanner,block\n203.0.113.3 ; do not allow\n",
+        "203.0.113.2 203.0.113.3",
+    ),
+    ("ip,allowed\n203.0.113.1,true\n203.0.113.2,false\n", "203.0.113.2"),
+    (
+        "{\"203.0.113.1\":{\"action\":\"allow\"},\"203.0.113.2\":false,\"203.0.113.3\":{\"hits\":9}}",
+        "203.0.113.3",
+    ),
+    ("network,prefix\n203.0.113.0,24\n", "203.0.113.0/24"),
+    (
+        "[{\"ip\":\"203.0.113.0\",\"prefix\":24},{\"ip\":\"192.0.2.0\",\"netmask\":\"255.255.255.0\"}]",
+        "192.0.2.0/24 203.0.113.0/24",
+    ),
+    (
+        "198.51.100.0 /25\n203.0.113.40 - 50\n192.0.2.1 - spam\na.example,b.example\n192.0.2.2\n192.0.2.3\n",
+        "192.0.2.1 192.0.2.2 192.0.2.3 198.51.100.0/25",
+    ),
+    ("! Title: x\n/banner/ads\na.example/ads/*\n", ""),
+    ("add a 203.0.113.0/24\nadd b 203.0.113.0/25 nomatch\n", "203.0.113.0/24"),
+    ("deny 192.0.2.1;\nallow all;\ndeny 192.0.2.2;\n", "192.0.2.1"),
+    (
+        "# \"seen\",\"id\",\"ioc_value\",\"malware\"\n\"2027\", \"1\", \"http://a.example/a,b\", \"win.bot\"\n",
+        "a.example/a%2Cb",
+    ),
 ];
+
+#[test]
+fn a_list_of_allows_never_turns_a_block_into_one() {
+    for text in [
+        "allow 198.51.100.7;\ndeny 203.0.113.0/24;\n",
+        "ip,action\n198.51.100.7,allow\n203.0.113.7,deny\n",
+        "{\"allow\":[\"198.51.100.7\"],\"deny\":[\"203.0.113.7\"]}",
+        "geo $trusted {\n198.51.100.7 1;\n203.0.113.7 0;\n}\n",
+    ] {
+        let options = Options { action: bloom_blocklist::store::Action::Allow, ..Options::default() };
+        assert_eq!(read_with(text.as_bytes(), options).unwrap().0, ["198.51.100.7"], "{text}");
+    }
+}
+
+#[test]
+fn a_token_is_its_whole_line_or_its_cell() {
+    assert_eq!(entries("entry,note\ntoken:A,first\ntoken:B,second\n"), entries("token:A\ntoken:B\n"));
+    assert_eq!(entries("token:Bot (a, b)\ntoken:Bot (a, c)\n").len(), 2);
+}
+
+#[test]
+fn repeated_lines_do_not_multiply_the_work_of_exceptions() {
+    let holes: String = (0..200).map(|number| format!("allow 11.{number}.0.1;\n")).collect();
+    let taken = |repeats| {
+        list::read(
+            (holes.clone() + &"deny 11.0.0.0/8;\n".repeat(repeats)).as_bytes(),
+            &Options::default(),
+            &mut |_, _| {},
+            &mut |_| {},
+        )
+        .unwrap()
+        .taken
+    };
+    assert_eq!(taken(200), taken(1));
+}
 
 #[test]
 fn every_format_is_recognised_and_read() {
@@ -156,7 +216,7 @@ fn files_as_people_save_them_read_the_same() {
         let utf16 = |to_bytes: fn(u16) -> [u8; 2]| {
             format!("\u{feff}{text}").encode_utf16().flat_map(to_bytes).collect_vec()
         };
-        let is_json = text.starts_with('{') || text.starts_with("[\"");
+        let is_json = text.starts_with('{') || text.starts_with("[\"") || text.starts_with("[{");
         let mut variants = vec![
             ("CRLF", text.replace('\n', "\r\n").into_bytes()),
             ("CR", text.replace('\n', "\r").into_bytes()),
@@ -196,6 +256,7 @@ fn a_doubt_names_the_setting_that_settles_it() {
     let format = |format| Options { format: Some(format), ..Options::default() };
     for (text, setting, options, expected) in [
         ("src_ip,dst_ip\n192.0.2.1,203.0.113.7\n", "column", column("DST_IP"), "203.0.113.7"),
+        ("192.0.2.1 203.0.113.7\n", "format", column("2"), "203.0.113.7"),
         ("ip,domain\n192.0.2.1,a.example\n", "column", column("2"), "a.example"),
         ("sha256,reference\nab12,https://pub.example/1\n", "column", column("reference"), "pub.example/1"),
         ("[{\"ip\":\"203.0.113.7\",\"reporter_ip\":\"192.0.2.1\"}]", "column", column("ip"), "203.0.113.7"),
@@ -251,6 +312,8 @@ fn what_is_no_list_is_refused_whole() {
             "error report",
         ),
         ("{\"prefixes\":[\"203.0.113.7\",".to_owned(), Options::default(), "bad JSON"),
+        ("{\"success\":false,\"msg\":\"bad key\"}".to_owned(), Options::default(), "error report"),
+        ("{\"detail\":\"slow down\"}".to_owned(), Options::default(), "no addresses"),
         ("[".repeat(1_000_000), Options::default(), "recursion"),
         (format!("geo $a {{\n{}", "x {\n".repeat(1000)), Options::default(), "nested"),
         ("PK\x03\x04\0\0\0\0\0\0".to_owned(), Options::default(), "not text"),

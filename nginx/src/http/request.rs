@@ -1,5 +1,6 @@
 //! An HTTP request, as a check sees it.
 
+use std::ffi::c_void;
 use std::net::IpAddr;
 use std::ptr;
 
@@ -45,27 +46,61 @@ impl Request {
     }
 
     #[inline]
-    fn progress_slot(self) -> Option<*mut *mut u8> {
+    fn hidden<T>(self, which: fn(Slots) -> usize) -> Option<*mut *mut T> {
         // SAFETY: a request has a value for each indexed variable.
-        self.hooks().progress_index.map(|index| unsafe { &raw mut (*self.get().variables.add(index)).data })
+        self.hooks()
+            .slots
+            .map(|slots| unsafe { (&raw mut (*self.get().variables.add(which(slots))).data).cast() })
+    }
+
+    /// Notes that the current server's or location's checks have been prefetched for.
+    #[inline]
+    pub fn enter(self) {
+        if let Some(place) = self.hidden(|slots| slots.entered) {
+            // SAFETY: the place is this module's own.
+            unsafe { *place = self.get().loc_conf };
+        }
+    }
+
+    /// The configurations, and this module's level, of the last [`Request::enter`].
+    #[inline]
+    pub fn entered(self) -> Option<(*mut *mut c_void, &'static Level<Self>)> {
+        // SAFETY: the place starts null, and only `enter` writes it.
+        unsafe {
+            let configurations: *mut *mut c_void = *self.hidden(|slots| slots.entered)?;
+            (!configurations.is_null()).then(|| (configurations, &**slot(configurations, &raw const MODULE)))
+        }
     }
 }
 
-/// An internal redirect clears a module's context, but not the variables. So the progress of a
-/// request is kept as the value of one that no configuration can name.
-pub fn reserve_progress_slot(conf: Conf) -> ConfResult<usize> {
-    unsafe extern "C" fn never_found(
-        _: *mut ngx_http_request_t,
-        _: *mut ngx_variable_value_t,
-        _: usize,
-    ) -> ngx_int_t {
-        boundary::ERROR
+/// An internal redirect clears a module's context, but not the variables. So what must last is
+/// kept as the values of variables that no configuration can name. These are their indexes.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    progress: usize,
+    entered: usize,
+}
+
+impl Slots {
+    pub fn reserve(conf: Conf) -> ConfResult<Self> {
+        unsafe extern "C" fn never_found(
+            _: *mut ngx_http_request_t,
+            _: *mut ngx_variable_value_t,
+            _: usize,
+        ) -> ngx_int_t {
+            boundary::ERROR
+        }
+        let reserve = |name: &'static [u8]| {
+            Request::add_variable(conf, name, true, never_found, 0)?;
+            // SAFETY: the configuration is being read, and nginx copies the name.
+            usize::try_from(unsafe { ngx_http_get_variable_index(conf.as_ptr(), &mut ngx_str(name)) })
+                .map_err(|_| String::new())
+        };
+        Ok(Self {
+            progress: reserve(b"bloom_blocklist progress")?,
+            entered: reserve(b"bloom_blocklist entered")?,
+        })
     }
-    const NAME: &[u8] = b"bloom_blocklist progress";
-    Request::add_variable(conf, NAME, true, never_found, 0)?;
-    // SAFETY: the configuration is being read, and nginx copies the name.
-    usize::try_from(unsafe { ngx_http_get_variable_index(conf.as_ptr(), &mut ngx_str(NAME)) })
-        .map_err(|_| String::new())
 }
 
 impl Exchange for Request {
@@ -131,14 +166,14 @@ impl Exchange for Request {
     #[inline]
     fn progress(self) -> Option<&'static Progress<Self>> {
         // SAFETY: the slot starts null, and only `set_progress` writes it.
-        unsafe { (*self.progress_slot()?).cast::<Progress<Self>>().as_ref() }
+        unsafe { (*self.hidden::<Progress<Self>>(|slots| slots.progress)?).as_ref() }
     }
 
     #[inline]
     fn set_progress(self, progress: &'static Progress<Self>) {
-        if let Some(slot) = self.progress_slot() {
+        if let Some(slot) = self.hidden(|slots| slots.progress) {
             // SAFETY: the slot is this module's own.
-            unsafe { *slot = ptr::from_ref(progress).cast_mut().cast() };
+            unsafe { *slot = ptr::from_ref(progress).cast_mut() };
         }
     }
 }

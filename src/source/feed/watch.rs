@@ -113,6 +113,7 @@ impl Watch {
 
     /// Fails, and stays unsettled, if the file was written meanwhile.
     pub fn read<T>(&mut self, force: bool, read: impl FnOnce(File) -> Result<T>) -> Result<T> {
+        self.open_for_writing.fetch_and(!force, SeqCst);
         self.look();
         let before = self.seen;
         let content = File::open(&self.path).map_err(Into::into).and_then(read);

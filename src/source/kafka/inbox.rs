@@ -12,6 +12,15 @@ use crate::batch::{Batch, EntrySet};
 use crate::record::{ChangeRecord, StateRecord};
 use crate::store::{Grounds, KafkaState};
 
+/// kcat and other tools send an empty key for none.
+pub fn key_of(message: &impl Message) -> Option<&[u8]> {
+    message.key().filter(|key| !key.is_empty())
+}
+
+pub fn timestamp_of(message: &impl Message) -> Duration {
+    Duration::from_millis(message.timestamp().to_millis().unwrap_or(0).max(0) as u64)
+}
+
 struct Arrival {
     /// Where its versions end in the batch.
     end: usize,
@@ -43,7 +52,7 @@ impl Inbox {
         let fault = self.parse(message).err();
         if let Some(fault) = &fault {
             self.last_skipped = Some(format!("partition {partition}, offset {offset}: {fault:#}"));
-            if let Some(key) = message.key() {
+            if let Some(key) = key_of(message) {
                 self.versions.push(&stored_key(key), &Version { partition, last_is_bad: true, record: None });
             }
         }
@@ -52,8 +61,8 @@ impl Inbox {
     }
 
     fn parse(&mut self, message: &impl Message) -> Result<()> {
-        let timestamp_ms = message.timestamp().to_millis().unwrap_or(0).max(0) as u64;
-        let sent = Duration::from_millis(timestamp_ms);
+        let sent = timestamp_of(message);
+        let timestamp_ms = sent.as_millis() as u64;
         let Self { versions, spelling, .. } = self;
         let mut push = |key: &[u8], entries: &[u8], grounds: &Grounds, is_canonical| {
             let Grounds { action, expires, ref reason } = *grounds;
@@ -71,8 +80,7 @@ impl Inbox {
                 &Version { partition: message.partition(), last_is_bad: false, record: Some(record) },
             );
         };
-        // kcat and other tools send an empty key for none.
-        match (message.key().filter(|key| !key.is_empty()), message.payload()) {
+        match (key_of(message), message.payload()) {
             (Some(key), None) => push(key, b"", &Grounds::default(), false),
             (Some(key), Some(value)) => {
                 let StateRecord { entries, grounds } = StateRecord::parse(key, value, sent)?;

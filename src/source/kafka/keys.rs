@@ -105,11 +105,14 @@ pub fn apply<'a>(
     )
 }
 
-/// Whether a key can be forgotten: it has held nothing since `cutoff`, and overrules no other partition.
-pub fn is_spent(value: &[u8], cutoff: u64) -> bool {
+/// Whether a key can be forgotten: it has held nothing since `cutoff`, overrules no other partition,
+/// and lies before the offsets in `read`.
+pub fn is_spent(value: &[u8], cutoff: u64, read: &std::collections::BTreeMap<i32, i64>) -> bool {
     let mut versions = store::decode_all::<Version<'_>>(value);
     match (versions.next(), versions.next()) {
-        (Some(Ok(Version { last_is_bad: false, record: Some(record), .. })), None) => {
+        (Some(Ok(Version { partition, last_is_bad: false, record: Some(record) })), None)
+            if read.get(&partition) > Some(&record.offset) =>
+        {
             let ended = if record.entries.is_empty() { Some(0) } else { record.expires };
             ended.is_some_and(|ended| ended.max(record.timestamp_ms / 1000) < cutoff)
         }
@@ -138,4 +141,26 @@ pub fn origin(records: PackedList<'_>, entry: &Entry<'_>, holder: &[u8]) -> Resu
         offset: record.offset,
         reason: record.reason.to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_key_that_has_long_held_nothing_anywhere_is_spent() {
+        let spent = |versions: &[(i32, Record<'_>)]| {
+            let mut value = Vec::new();
+            for &(partition, record) in versions {
+                store::encode(&Version { partition, last_is_bad: false, record: Some(record) }, &mut value);
+            }
+            is_spent(&value, 1000, &[(0, 10), (1, 10)].into())
+        };
+        let (tombstone, ban) = (Record::default(), Record { entries: b"x", ..Record::default() });
+        assert!(spent(&[(0, tombstone)]) && spent(&[(0, Record { expires: Some(999), ..ban })]));
+        assert!(!spent(&[(0, ban)]) && !spent(&[(0, Record { expires: Some(1000), ..ban })]));
+        assert!(!spent(&[(0, Record { timestamp_ms: 1_000_000, ..tombstone })]));
+        assert!(!spent(&[(0, Record { offset: 10, ..tombstone })]));
+        assert!(!spent(&[(0, tombstone), (1, ban)]));
+    }
 }

@@ -13,6 +13,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
 use super::client::{self, TIMEOUT};
+use super::inbox::{key_of, timestamp_of};
 use super::survey::Surveyor;
 use crate::batch::EntrySet;
 use crate::clock;
@@ -96,9 +97,11 @@ impl<'a> Publisher<'a> {
     pub fn remove(&self, entries: &EntrySet) -> Result<(u64, BTreeSet<String>)> {
         let wanted: HashSet<_> = entries.keys().collect();
         let (mut spellings, mut groups) = (BTreeSet::new(), BTreeSet::new());
+        // A spelling that is a key in the topic may be that of a group, which must stay.
+        let mut unseen: HashSet<_> = entries.entries().map(|entry| entry.to_string().into_bytes()).collect();
         self.scan(|message| {
             let partition = message.partition();
-            let Some(key) = message.key().filter(|key| !key.is_empty()) else {
+            let Some(key) = key_of(message) else {
                 let record =
                     message.payload().and_then(|value| ChangeRecord::parse(value, Duration::ZERO).ok());
                 let added = record.iter().flat_map(|record| record.add.entries());
@@ -115,6 +118,7 @@ impl<'a> Publisher<'a> {
             };
             let (place, touched) =
                 ((key.to_vec(), partition), held.keys().any(|entry| wanted.contains(entry)));
+            unseen.remove(key);
             spellings.remove(&place);
             groups.remove(&place);
             if touched {
@@ -128,12 +132,10 @@ impl<'a> Publisher<'a> {
                 .insert(place);
             }
         })?;
-        // A host may hold an entry whose record the topic has dropped, so each gets a tombstone.
-        let found: HashSet<_> = spellings.iter().map(|(key, _)| key.clone()).collect();
-        let unfound =
-            entries.entries().map(|entry| entry.to_string().into_bytes()).filter(|key| !found.contains(key));
+        // A host may hold an entry whose record the topic has dropped, so those get a tombstone too.
+        spellings.iter().for_each(|(key, _)| _ = unseen.remove(key));
         let tombstones = spellings.into_iter().map(|(key, partition)| (key, None, Some(partition)));
-        let sent = self.send(tombstones.chain(unfound.map(|key| (key, None, None))))?;
+        let sent = self.send(tombstones.chain(unseen.into_iter().map(|key| (key, None, None))))?;
         Ok((sent, groups.iter().map(|(key, _)| quote(key)).collect()))
     }
 
@@ -142,7 +144,7 @@ impl<'a> Publisher<'a> {
         let mut last = BTreeMap::new();
         self.scan(|message| {
             if message.key() == Some(key.as_bytes()) {
-                let sent = Duration::from_millis(message.timestamp().to_millis().unwrap_or(0).max(0) as u64);
+                let sent = timestamp_of(message);
                 if let Ok(record) =
                     message.payload().map(|value| StateRecord::parse(key.as_bytes(), value, sent)).transpose()
                 {

@@ -221,6 +221,10 @@ fn commands_publish_as_java_would_and_need_no_updater() {
     assert!(["expires", "reason"].iter().all(|field| site.check("/x")["matches"][0][field] == before[field]));
     operator.ok("remove --kafka --key incident");
     site.await_list(&[]);
+    operator.ok("add --kafka --key /name /member");
+    operator.ok("remove --kafka /name");
+    operator.ok("add --kafka /later");
+    site.await_list(&["/later", "/member"]);
     let huge: String = (0..100_000).map(|number| format!("/too/many/{number}\n")).collect();
     assert_has(
         &operator.cli_with(&["add", "--kafka", "--key", "huge", "--file", "-"], huge).error(),

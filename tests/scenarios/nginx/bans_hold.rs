@@ -153,6 +153,51 @@ fn when_an_early_answer_leads_to_an_unchecked_error_page() {
 }
 
 #[test]
+fn when_a_request_leaves_a_location_before_its_access_phase() {
+    let (site, _updater) = site();
+    let nginx = Nginx::start(
+        &site,
+        "limit_req_zone all zone=slow:32k rate=1r/m; server { listen @a;
+            location /front { bloom_blocklist edge; rewrite ^ /app last; }
+            location /limited { bloom_blocklist edge; limit_req zone=slow; error_page 503 = @busy; empty_gif; }
+            location /app { empty_gif; }
+            location @busy { return 200 busy; } }",
+    );
+    for target in ["/front", "/limited", "/limited"] {
+        assert_eq!([nginx.status(BANNED, target), nginx.status(CLEAN, target)], [403, 200], "{target}");
+    }
+}
+
+#[test]
+fn when_nginx_rejects_a_request_before_its_phases() {
+    let (site, _updater) = site();
+    let nginx = Nginx::start(
+        &site,
+        "bloom_blocklist edge; server { listen @a; error_page 405 = @app; location / { empty_gif; } location @app { try_files /dir/index.html =418; error_page 418 = /; } }
+         server { listen @b; error_page 405 =301 https://site.example/; location / { empty_gif; } }",
+    );
+    for port in ['a', 'b'] {
+        let mut client = nginx.client_of(port);
+        // The same length, in the same buffer, as a request that passed.
+        assert_eq!(client.exchange(b"GET   /abcdef HTTP/1.1\r\nHost: x\r\n\r\n").unwrap().status, 200);
+        assert_eq!(client.exchange(b"TRACE /banned HTTP/1.1\r\nHost: x\r\n\r\n").unwrap().status, 403);
+    }
+    assert_eq!(nginx.client().exchange(b"nonsense\r\n\r\n").unwrap().status, 400);
+}
+
+#[test]
+fn a_locations_realip_does_not_outlast_an_early_check() {
+    let (site, _updater) = site();
+    let http = "bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge; server { listen @a;
+        location /early { set_real_ip_from 127.0.0.1; error_page 418 = @inner; return 418; }
+        location /again { bloom_blocklist edge url; set_real_ip_from 127.0.0.1; rewrite ^ /trusting last; }
+        location /trusting { set_real_ip_from 127.0.0.1; allow 10.0.0.1; deny all; empty_gif; }
+        location @inner { allow 10.0.0.1; deny all; try_files /static.html =404; } }";
+    let nginx = NginxSetup::new(&site, http).start();
+    assert_eq!([nginx.status("10.0.0.1", "/early"), nginx.status("10.0.0.1", "/again")], [403, 200]);
+}
+
+#[test]
 fn the_url_is_the_one_the_client_sent() {
     let (site, _updater) = site();
     let nginx = Nginx::start(

@@ -78,15 +78,35 @@ fn a_failed_reload_leaves_the_old_workers_serving() {
     nginx.signal(Signal::SIGHUP);
     eventually("the reload fails", || site.read("error.log").contains("missing.map"));
     assert_eq!(nginx.workers(), workers);
-    workers.iter().for_each(|&worker| signal(worker, Signal::SIGKILL));
+    nginx.kill_workers();
     site.ok("add 203.0.113.8");
-    eventually("the workers are replaced", || {
-        nginx.workers().iter().filter(|worker| !workers.contains(worker)).count() == 2
-    });
+
     assert_eq!(
         ["203.0.113.7", "203.0.113.8", "203.0.113.9"].map(|client| nginx.status(client, "/")),
         [403, 403, 200]
     );
+}
+
+#[test]
+fn a_worker_that_starts_after_a_failed_reload_has_its_own_filters() {
+    let (site, _updater) = Site::running("");
+    site.ok("add /banned");
+    let (taken, zone) = (
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+        "bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge;",
+    );
+    for (old, new, status) in [(zone, "", 403), ("", zone, 200)] {
+        site.write("error.log", "");
+        let mut nginx =
+            NginxSetup::new(&site, &format!("{old} server {{ listen @a; return 200 text; }}")).start();
+        nginx.expects_alerts = true;
+        nginx.setup.http = format!("{new} server {{ listen {}; }}", taken.local_addr().unwrap());
+        nginx.setup.write();
+        nginx.signal(Signal::SIGHUP);
+        eventually("the reload fails", || site.read("error.log").contains("still could not bind"));
+        nginx.kill_workers();
+        assert_eq!(nginx.status("192.0.2.1", "/banned"), status);
+    }
 }
 
 #[test]

@@ -60,11 +60,8 @@ fn the_last_list_stays_when_the_updater_and_the_map_are_gone() {
     site.write("run/edge.map", "rubbish");
     eventually("the failure is counted", || nginx.metric("map_open_failures_total{zone=\"edge\"}") > 0);
     assert_eq!(nginx.status("203.0.113.7", "/"), 403);
-    let workers = nginx.workers();
-    workers.iter().for_each(|&worker| signal(worker, Signal::SIGKILL));
-    eventually("the workers are replaced", || {
-        nginx.workers().iter().filter(|worker| !workers.contains(worker)).count() == 2
-    });
+    nginx.kill_workers();
+
     assert_eq!(nginx.status("203.0.113.7", "/"), 403);
 
     let _updater = site.start();

@@ -42,7 +42,8 @@ pub struct Session<'a> {
     behind: BTreeMap<i32, i64>,
     retention: Option<Duration>,
     saved_at: Instant,
-    pruned_at: Option<Instant>,
+    /// When keys were last pruned, and the offsets then.
+    pruned: (Instant, BTreeMap<i32, i64>),
     refused_at: Option<Instant>,
     unlogged: (Counts, Instant),
     skips: (u32, Instant),
@@ -70,11 +71,11 @@ impl<'a> Session<'a> {
             consumer: client::reader(config, &state.offsets)?,
             staging,
             behind: first.ends.clone(),
+            pruned: (now, state.offsets.clone()),
             state,
             first,
             retention,
             saved_at: now,
-            pruned_at: None,
             refused_at: None,
             unlogged: (Counts::default(), now - Duration::from_secs(1)),
             skips: (0, now),
@@ -95,7 +96,7 @@ impl<'a> Session<'a> {
     /// Returns when a new session is due.
     pub fn run(mut self, resync: &mut Option<Order>) -> Result<()> {
         while !self.post.is_stopped() {
-            let (inbox, upset) = self.gather();
+            let (inbox, ended, upset) = self.gather();
             let survey = self.health.state.lock().latest.clone();
             if survey.as_ref().is_some_and(|survey| survey.topic != self.first.topic) {
                 return Ok(());
@@ -103,6 +104,9 @@ impl<'a> Session<'a> {
             if inbox.len() > 0 {
                 self.note_downtime();
                 self.commit_what_fits(&inbox, 0..inbox.len(), &mut Rebuild::IfNeeded)?;
+            }
+            if ended && upset.is_none() {
+                self.pass_markers();
             }
             match upset {
                 Some(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)) => {
@@ -134,10 +138,10 @@ impl<'a> Session<'a> {
     }
 
     /// Takes what has arrived. While behind it waits for more; once level it does not, so that a
-    /// lone record is enforced at once.
-    fn gather(&mut self) -> (Inbox, Option<KafkaError>) {
+    /// lone record is enforced at once. It also says whether a partition's end was reached.
+    fn gather(&mut self) -> (Inbox, bool, Option<KafkaError>) {
         let (mut inbox, mut started, mut heard) = (Inbox::default(), None, false);
-        let mut ended = Vec::new();
+        let mut ended = false;
         let upset = loop {
             let wait = match (inbox.len(), self.behind.is_empty()) {
                 (0, _) if !heard => 100,
@@ -154,7 +158,7 @@ impl<'a> Session<'a> {
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
                     self.behind.remove(&partition);
-                    ended.push(partition);
+                    ended = true;
                 }
                 Some(Err(error)) if client::is_passing(&error) => break None,
                 Some(Err(error)) => break Some(error),
@@ -170,10 +174,7 @@ impl<'a> Session<'a> {
         if heard && upset.is_none() && self.refused_at.is_none() {
             self.health.set_reading(None);
         }
-        if inbox.len() == 0 && !ended.is_empty() {
-            self.pass_markers();
-        }
-        (inbox, upset)
+        (inbox, ended, upset)
     }
 
     /// Transaction markers and aborted records take offsets, but never arrive.
@@ -309,18 +310,22 @@ impl<'a> Session<'a> {
         {
             self.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
         }
-        if self.behind.is_empty() && self.pruned_at.is_none_or(|at| at.elapsed() > PRUNE_INTERVAL) {
-            self.pruned_at = Some(Instant::now());
-            self.prune(self.post.zone.purge_time().saturating_sub(retention.max(USUAL_RETENTION).as_secs()))?;
+        if self.behind.is_empty() && self.pruned.0.elapsed() > PRUNE_INTERVAL {
+            // Only what was read before the last time, since a record's timestamp is its producer's word.
+            let (_, read) = std::mem::replace(&mut self.pruned, (Instant::now(), self.state.offsets.clone()));
+            self.prune(
+                self.post.zone.purge_time().saturating_sub(retention.max(USUAL_RETENTION).as_secs()),
+                &read,
+            )?;
         }
         Ok(())
     }
 
-    fn prune(&self, cutoff: u64) -> Result<()> {
+    fn prune(&self, cutoff: u64, read: &BTreeMap<i32, i64>) -> Result<()> {
         let (snapshot, mut spent) = (self.post.zone.snapshot()?, crate::batch::EntrySet::default());
         let Some(source) = snapshot.sources.get(KAFKA) else { return Ok(()) };
         snapshot.lists().records(source).scan(|key, value| {
-            if keys::is_spent(value, cutoff) {
+            if keys::is_spent(value, cutoff, read) {
                 spent.push(key);
             }
             Ok(())
