@@ -91,7 +91,7 @@ impl Slots {
             boundary::ERROR
         }
         let reserve = |name: &'static [u8]| {
-            Request::add_variable(conf, name, true, never_found, 0)?;
+            add_variable(conf, name, NGX_HTTP_VAR_NOHASH, never_found, 0)?;
             // SAFETY: the configuration is being read, and nginx copies the name.
             usize::try_from(unsafe { ngx_http_get_variable_index(conf.as_ptr(), &mut ngx_str(name)) })
                 .map_err(|_| String::new())
@@ -193,11 +193,21 @@ impl Variables for Request {
         getter: Getter<Self::Raw>,
         data: usize,
     ) -> ConfResult<()> {
-        let flags = if cacheable { 0 } else { NGX_HTTP_VAR_NOCACHEABLE as ngx_uint_t };
-        // SAFETY: the configuration is being read, and nginx copies the name.
-        let variable = unsafe { ngx_http_add_variable(conf.as_ptr(), &mut ngx_str(name), flags).as_mut() }
-            .ok_or_else(String::new)?;
-        (variable.get_handler, variable.data) = (Some(getter), data);
-        Ok(())
+        add_variable(conf, name, if cacheable { 0 } else { NGX_HTTP_VAR_NOCACHEABLE }, getter, data)
     }
+}
+
+fn add_variable(
+    conf: Conf,
+    name: &'static [u8],
+    flags: u32,
+    getter: Getter<ngx_http_request_t>,
+    data: usize,
+) -> ConfResult<()> {
+    // SAFETY: the configuration is being read, and nginx copies the name.
+    let variable =
+        unsafe { ngx_http_add_variable(conf.as_ptr(), &mut ngx_str(name), flags as ngx_uint_t).as_mut() };
+    let variable = variable.ok_or_else(String::new)?;
+    (variable.get_handler, variable.data) = (Some(getter), data);
+    Ok(())
 }
