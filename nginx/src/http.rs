@@ -95,8 +95,13 @@ fn install(conf: Conf) -> ConfResult<()> {
     let main = context(conf).main_conf;
     // SAFETY: both modules have made their main configurations, and nothing else refers to them now.
     let (hooks, core) = unsafe {
-        (&mut **slot::<Hooks>(main, &raw const MODULE), &mut **slot(main, &raw const ngx_http_core_module))
+        (
+            &mut **slot::<Hooks>(main, &raw const MODULE),
+            &mut **slot::<ngx_http_core_main_conf_t>(main, &raw const ngx_http_core_module),
+        )
     };
+    // Names as long as this module's crowd the default buckets, and nginx would warn at each start.
+    core.variables_hash_bucket_size = core.variables_hash_bucket_size.max(128);
     if Registry::of(conf).zones().iter().any(|zone| zone.block == "http") {
         hooks.install(core)?;
         hooks.slots = Some(request::Slots::reserve(conf)?);
