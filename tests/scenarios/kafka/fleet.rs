@@ -20,7 +20,11 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
     let (mut rng, mut model, mut sent) = (fastrand::Rng::with_seed(1), BTreeMap::new(), 0);
     let (mut producer, rounds) = (broker.producer("fleet", &[]), scale(40, 400));
     let entry = |number: u32| {
-        if number % 2 == 0 { format!("203.0.113.{number}") } else { format!("host{number}.example/kit") }
+        if number.is_multiple_of(2) {
+            format!("203.0.113.{number}")
+        } else {
+            format!("host{number}.example/kit")
+        }
     };
     for round in 0..rounds {
         for _ in 0..100 {
