@@ -56,9 +56,7 @@ impl Batch {
 
     #[inline]
     fn index(&mut self, at: usize, key_len: usize) {
-        let head = self.bytes[at..at + key_len].iter().take(8);
-        let prefix =
-            head.zip((0..8).rev()).fold(0, |prefix, (&byte, place)| prefix | u64::from(byte) << (8 * place));
+        let prefix = prefix(&self.bytes[at..at + key_len]);
         let value_len = (self.bytes.len() - at - key_len) as u32;
         self.items.push(Item { prefix, at, key_len: key_len as u32, value_len });
     }
@@ -69,10 +67,22 @@ impl Batch {
     }
 }
 
+#[inline]
+fn prefix(key: &[u8]) -> u64 {
+    key.iter().zip((0..8).rev()).fold(0, |prefix, (&byte, place)| prefix | u64::from(byte) << (8 * place))
+}
+
 fn sorted(bytes: &[u8], mut items: Vec<Item>) -> impl Iterator<Item = (&[u8], &[u8])> {
     items.sort_unstable_by_key(|item| item.prefix);
     for run in items.chunk_by_mut(|a, b| a.prefix == b.prefix) {
-        run.sort_unstable_by_key(|item| (item.key(bytes), item.at));
+        // Each key is fetched once for its next bytes, rather than once for each comparison.
+        if run.len() > 2 {
+            run.iter_mut()
+                .for_each(|item| item.prefix = prefix(item.key(bytes).get(8..).unwrap_or_default()));
+        }
+        run.sort_unstable_by(|a, b| {
+            a.prefix.cmp(&b.prefix).then_with(|| (a.key(bytes), a.at).cmp(&(b.key(bytes), b.at)))
+        });
     }
     items.into_iter().map(|item| {
         bytes[item.at..][..(item.key_len + item.value_len) as usize].split_at(item.key_len as usize)

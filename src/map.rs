@@ -21,7 +21,7 @@ pub use file::{FileId, Follower, OpenError, Predecessor};
 pub use filter::Filter;
 pub use format::{FormatError, Secrets, VERSION};
 pub use lookup::Trails;
-pub use mapping::{Mapping, WritableMapping, release_free_memory};
+pub use mapping::{Mapping, WritableMapping, keep_heaps_small, release_free_memory};
 pub use memory::Memory;
 pub use reader::{Map, Probes, Unfinished};
 pub use terms::{Effect, NEVER, Terms};

@@ -1,10 +1,10 @@
 //! `check`: verdicts from the map, as a worker gets them, with reasons from the daemon if it is up.
 
-use std::collections::HashMap;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
+use hashbrown::HashMap;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ use crate::map::{Effect, Follower, NEVER, Subject, Verdict};
 use crate::record::entry_set;
 use crate::store::Action;
 
-const ANSWERS_A_BATCH: usize = 4096;
+const ANSWERS_A_BATCH: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -212,6 +212,8 @@ impl Report<'_> {
             let _ = writeln!(std::io::stderr(), "note: no reasons are shown, because {error:#}");
             Vec::new()
         });
-        Ok(claims.into_iter().into_group_map_by(identity))
+        let mut details = HashMap::<_, Vec<_>>::with_capacity(claims.len());
+        claims.into_iter().for_each(|claim| details.entry(identity(&claim)).or_default().push(claim));
+        Ok(details)
     }
 }

@@ -35,12 +35,11 @@ impl Daemon {
             Request::Explain { zone, entries } => {
                 let snapshot = self.zone(&zone)?.snapshot()?;
                 let mut claims = Claims::new(&snapshot, None);
-                for (source, key) in mapped(&snapshot).cartesian_product(entries.keys()) {
-                    claims.add(
-                        source,
-                        key,
-                        &snapshot.lists().holdings(source).get(key)?.unwrap_or_default(),
-                    )?;
+                for source in mapped(&snapshot) {
+                    snapshot
+                        .lists()
+                        .holdings(source)
+                        .find(entries.keys(), |key, value| claims.add(source, key, value))?;
                 }
                 reply(out, &claims.found)
             }
@@ -107,7 +106,7 @@ fn change(zone: &Zone, source: &str, record: &ChangeRecord, user: &str, out: &mu
     reply(out, &counts)
 }
 
-fn mapped(snapshot: &Snapshot) -> impl Iterator<Item = &Source> + Clone {
+fn mapped(snapshot: &Snapshot) -> impl Iterator<Item = &Source> {
     snapshot.sources.values().filter(|source| !source.is_staged())
 }
 

@@ -78,6 +78,9 @@ pub fn printable(text: &str) -> String {
 
 /// Leaves nothing that could start a line in a log, or drive a terminal.
 pub fn escape_controls(text: &str) -> String {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return text.to_owned();
+    }
     let escape = |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
     text.chars().map(escape).collect()
 }

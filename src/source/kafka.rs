@@ -3,6 +3,7 @@
 mod client;
 mod follower;
 mod inbox;
+mod intake;
 mod keys;
 mod publish;
 mod survey;

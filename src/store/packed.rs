@@ -32,17 +32,33 @@ struct Chunk {
     data: Vec<u8>,
 }
 
+impl Chunk {
+    fn may_hold(&self, key: &[u8]) -> bool {
+        self.bound == LAST_BOUND || key <= &self.bound[1..]
+    }
+}
+
 impl<'a> PackedList<'a> {
     pub(super) fn new(connection: &'a Connection, list: i64) -> Self {
         Self { connection, list }
     }
 
-    pub fn get(self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let chunk = self.chunk_for(key)?;
-        Ok(self
-            .records(&chunk.bound, &chunk.data)?
-            .find(|record| record.0 == key)
-            .map(|record| record.1.to_vec()))
+    /// Visits those of the keys that are there. They must be in order, and each chunk is read once.
+    pub fn find<'k>(
+        self,
+        keys: impl Iterator<Item = &'k [u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut keys = keys.peekable();
+        while let Some(first) = keys.peek() {
+            let chunk = self.chunk_for(first)?;
+            let mut records = self.records(&chunk.bound, &chunk.data)?.peekable();
+            while let Some(key) = keys.next_if(|key| chunk.may_hold(key)) {
+                while records.next_if(|record| record.0 < key).is_some() {}
+                records.next_if(|record| record.0 == key).map_or(Ok(()), |(key, value)| visit(key, value))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn scan(self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
@@ -70,8 +86,7 @@ impl<'a> PackedList<'a> {
             let chunk = self.chunk_for(first)?;
             let mut records = self.records(&chunk.bound, &chunk.data)?.peekable();
             let mut changed = false;
-            let belongs = |key: &[u8]| chunk.bound == LAST_BOUND || key <= &chunk.bound[1..];
-            while let Some((key, edit)) = edits.next_if(|(key, _)| belongs(key)) {
+            while let Some((key, edit)) = edits.next_if(|(key, _)| chunk.may_hold(key)) {
                 group.clear();
                 group.push(edit);
                 while let Some((_, edit)) = edits.next_if(|(next, _)| *next == key) {

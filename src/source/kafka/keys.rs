@@ -132,7 +132,11 @@ pub struct Origin {
 pub fn origin(records: PackedList<'_>, entry: &Entry<'_>, holder: &[u8]) -> Result<Origin> {
     let key = if holder.is_empty() { entry.to_string().into_bytes() } else { holder.to_vec() };
     let stored = if holder.is_empty() { stored_key(&key) } else { holder.into() };
-    let value = records.get(&stored)?.unwrap_or_default();
+    let mut value = Vec::new();
+    records.find([&*stored].into_iter(), |_, found| {
+        value.extend_from_slice(found);
+        Ok(())
+    })?;
     let versions = store::decode_all(&value).collect::<Result<Vec<_>, _>>()?;
     let (partition, record) = winner(&versions).ok_or(Damaged("a Kafka entry has no record"))?;
     Ok(Origin {

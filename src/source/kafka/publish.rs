@@ -14,6 +14,7 @@ use rdkafka::{ClientContext, Message};
 
 use super::client::{self, TIMEOUT};
 use super::inbox::{key_of, timestamp_of};
+use super::intake::note_progress;
 use super::survey::Surveyor;
 use crate::batch::EntrySet;
 use crate::clock;
@@ -188,9 +189,7 @@ impl<'a> Publisher<'a> {
                 Some(Ok(message)) => {
                     heard_at = Instant::now();
                     visit(&message);
-                    if behind.get(&message.partition()).is_some_and(|end| message.offset() + 1 >= *end) {
-                        behind.remove(&message.partition());
-                    }
+                    note_progress(&mut behind, &message);
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => drop(behind.remove(&partition)),
                 Some(Err(error)) if !client::is_passing(&error) => {
@@ -214,6 +213,8 @@ impl<'a> Publisher<'a> {
         ];
         let producer: BaseProducer<Deliveries> =
             client::create(self.config, Deliveries::default(), &defaults, &required)?;
+        // Without a broker to ask, the producer would wait half a second to try for its id again.
+        let _ = producer.client().fetch_metadata(Some(topic), TIMEOUT);
         let failed = || producer.context().0.lock().0;
         // A fatal error, as for a user who may write nowhere, leaves the records merely "purged".
         let explain = |error: Option<KafkaError>| match (

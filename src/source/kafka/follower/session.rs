@@ -5,15 +5,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset};
 
 use super::Health;
 use crate::clock;
 use crate::config::{KAFKA, KafkaConfig};
-use crate::source::kafka::client::{self, Consumer};
+use crate::source::kafka::client;
 use crate::source::kafka::inbox::Inbox;
+use crate::source::kafka::intake::{Haul, Intake};
 use crate::source::kafka::keys;
 use crate::source::kafka::survey::{Survey, Surveyor, USUAL_RETENTION};
 use crate::source::{Order, Post};
@@ -22,31 +21,23 @@ use crate::zone::{NoRoom, Rebuild};
 
 /// No valid name has a colon, so this is no operator's source.
 const STAGED: &str = "kafka:staged";
-/// What bounds memory while catching up. Larger batches rewrite the store less often.
-const MAX_BATCH_BYTES: usize = 32 << 20;
-const MAX_BATCH_TIME: Duration = Duration::from_millis(50);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
-const LOGGED_SKIPS_A_MINUTE: u32 = 100;
 
 pub struct Session<'a> {
     post: &'a Post,
     config: &'a KafkaConfig,
     health: &'a Health<'a>,
-    consumer: Consumer,
     /// Reading the topic from its start into a copy that no request sees.
     staging: bool,
     /// As committed, but for offsets past records that changed nothing.
     state: KafkaState,
     first: Survey,
-    /// Partitions not yet read to where they ended at the start.
-    behind: BTreeMap<i32, i64>,
     retention: Option<Duration>,
     saved_at: Instant,
     /// When keys were last pruned, and the offsets then.
     pruned: (Instant, BTreeMap<i32, i64>),
     refused_at: Option<Instant>,
     unlogged: (Counts, Instant),
-    skips: (u32, Instant),
 }
 
 impl<'a> Session<'a> {
@@ -68,9 +59,7 @@ impl<'a> Session<'a> {
             post,
             config,
             health,
-            consumer: client::reader(config, &state.offsets)?,
             staging,
-            behind: first.ends.clone(),
             pruned: (now, state.offsets.clone()),
             state,
             first,
@@ -78,7 +67,6 @@ impl<'a> Session<'a> {
             saved_at: now,
             refused_at: None,
             unlogged: (Counts::default(), now - Duration::from_secs(1)),
-            skips: (0, now),
         };
         if staging || post.zone.sources().get(STAGED).is_some_and(|staged| staged.entries > 0) {
             post.change(STAGED, Rebuild::IfNeeded, |change| {
@@ -95,18 +83,32 @@ impl<'a> Session<'a> {
 
     /// Returns when a new session is due.
     pub fn run(mut self, resync: &mut Option<Order>) -> Result<()> {
+        let consumer = client::reader(self.config, &self.state.offsets)?;
+        let mut intake = Intake::new(consumer, self.first.ends.clone(), self.post.to_string());
+        let (mut ahead, mut may_have_markers) = (None, false);
         while !self.post.is_stopped() {
-            let (inbox, ended, upset) = self.gather();
+            let Haul { inbox, heard, reached_an_end, caught_up, upset } =
+                ahead.take().unwrap_or_else(|| intake.gather());
             let survey = self.health.state.lock().latest.clone();
             if survey.as_ref().is_some_and(|survey| survey.topic != self.first.topic) {
                 return Ok(());
             }
+            if heard && upset.is_none() && self.refused_at.is_none() {
+                self.health.set_reading(None);
+            }
             if inbox.len() > 0 {
                 self.note_downtime();
-                self.commit_what_fits(&inbox, 0..inbox.len(), &mut Rebuild::IfNeeded)?;
+                // While catching up, one batch is read as the one before it is stored.
+                std::thread::scope(|scope| {
+                    if !caught_up && upset.is_none() {
+                        scope.spawn(|| ahead = Some(intake.gather()));
+                    }
+                    self.commit_what_fits(&inbox, 0..inbox.len(), &mut Rebuild::IfNeeded)
+                })?;
             }
-            if ended && upset.is_none() {
-                self.pass_markers();
+            may_have_markers |= reached_an_end;
+            if ahead.is_none() && upset.is_none() && std::mem::take(&mut may_have_markers) {
+                self.pass_markers(&intake)?;
             }
             match upset {
                 Some(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)) => {
@@ -122,7 +124,7 @@ impl<'a> Session<'a> {
 
             match survey {
                 Some(survey) if survey.ends.len() != self.first.ends.len() => return Ok(()),
-                _ if self.staging && self.behind.is_empty() && self.adopt(resync)? => return Ok(()),
+                _ if self.staging && caught_up && self.adopt(resync)? => return Ok(()),
                 Some(survey) if !self.staging => self.tend(&survey)?,
                 None if resync.is_some() => bail!("the broker was lost while reading the topic"),
                 _ => {}
@@ -137,60 +139,13 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Takes what has arrived. While behind it waits for more; once level it does not, so that a
-    /// lone record is enforced at once. It also says whether a partition's end was reached.
-    fn gather(&mut self) -> (Inbox, bool, Option<KafkaError>) {
-        let (mut inbox, mut started, mut heard) = (Inbox::default(), None, false);
-        let mut ended = false;
-        let upset = loop {
-            let wait = match (inbox.len(), self.behind.is_empty()) {
-                (0, _) if !heard => 100,
-                (_, true) => 0,
-                (_, false) => 50,
-            };
-            match self.consumer.poll(Duration::from_millis(wait)) {
-                None => break None,
-                Some(Ok(message)) => {
-                    if self.behind.get(&message.partition()).is_some_and(|end| message.offset() + 1 >= *end) {
-                        self.behind.remove(&message.partition());
-                    }
-                    inbox.push(&message).inspect(|fault| log_skip(self.post, &mut self.skips, fault));
-                }
-                Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    self.behind.remove(&partition);
-                    ended = true;
-                }
-                Some(Err(error)) if client::is_passing(&error) => break None,
-                Some(Err(error)) => break Some(error),
-            }
-            heard = true;
-            let overdue = || {
-                self.behind.is_empty() && started.get_or_insert_with(Instant::now).elapsed() > MAX_BATCH_TIME
-            };
-            if inbox.size() > MAX_BATCH_BYTES || inbox.len() % 256 == 0 && { overdue }() {
-                break None;
-            }
-        };
-        if heard && upset.is_none() && self.refused_at.is_none() {
-            self.health.set_reading(None);
-        }
-        (inbox, ended, upset)
-    }
-
-    /// Transaction markers and aborted records take offsets, but never arrive.
-    fn pass_markers(&mut self) {
-        let mut moved = false;
-        for position in self.consumer.position().unwrap_or_default().elements() {
-            if let (Offset::Offset(position), Some(offset)) =
-                (position.offset(), self.state.offsets.get_mut(&position.partition()))
-            {
-                moved |= position > *offset;
-                *offset = position.max(*offset);
-            }
-        }
-        if moved {
-            let _ = self.commit(&Inbox::default(), 0..0, Rebuild::Never);
-        }
+    /// Transaction markers and aborted records take offsets, but never arrive. All that the
+    /// intake has gathered must be committed.
+    fn pass_markers(&mut self, intake: &Intake) -> Result<()> {
+        let mut passed = intake.positions();
+        passed.retain(|(partition, position)| self.state.offsets.get(partition) < Some(position));
+        self.state.offsets.extend(passed.iter().copied());
+        if passed.is_empty() { Ok(()) } else { self.commit(&Inbox::default(), 0..0, Rebuild::Never) }
     }
 
     fn note_missed(&mut self, why: String) {
@@ -310,7 +265,7 @@ impl<'a> Session<'a> {
         {
             self.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
         }
-        if self.behind.is_empty() && self.pruned.0.elapsed() > PRUNE_INTERVAL {
+        if self.pruned.0.elapsed() > PRUNE_INTERVAL {
             // Only what was read before the last time, since a record's timestamp is its producer's word.
             let (_, read) = std::mem::replace(&mut self.pruned, (Instant::now(), self.state.offsets.clone()));
             self.prune(
@@ -347,21 +302,6 @@ impl<'a> Session<'a> {
             log::info!("{}: {counts}", self.post);
             self.unlogged = (Counts::default(), Instant::now());
         }
-    }
-}
-
-fn log_skip(post: &Post, (count, since): &mut (u32, Instant), fault: &str) {
-    if since.elapsed() > Duration::from_secs(60) {
-        (*count, *since) = (0, Instant::now());
-    }
-    *count = count.saturating_add(1);
-    if *count <= LOGGED_SKIPS_A_MINUTE {
-        let more = if *count == LOGGED_SKIPS_A_MINUTE {
-            " (for a minute, further ones are only counted)"
-        } else {
-            ""
-        };
-        log::warn!("{post}: skipped the record at {fault}{more}");
     }
 }
 
