@@ -60,7 +60,7 @@ pub enum Answer {
 }
 
 impl<E: Exchange> Question<E> {
-    /// `screened` says that the filter has already failed to clear it.
+    /// `screened` says that the short way has already failed to clear it.
     #[inline]
     pub fn ask(&self, exchange: E, screened: bool) -> (Answer, Subject<'static>) {
         let Some(subject) = self.gather(exchange) else { return (Answer::Failed, Subject::default()) };

@@ -158,9 +158,10 @@ impl Zone {
     #[inline(always)]
     pub fn screen(&self, subject: &Subject<'_>, prefetched: bool) -> bool {
         let Reading { follower, trails, buffers } = &mut *self.reading.borrow_mut();
+        // In a flood the filter is asked once, on the way to the table.
         let Some(probes) = follower
             .map()
-            .filter(|map| !map.is_moving())
+            .filter(|map| !map.is_moving() && self.recent_hits.get() < FLOOD)
             .and_then(|map| map.screen(subject, buffers, prefetched.then_some(trails)))
         else {
             return false;
@@ -174,10 +175,10 @@ impl Zone {
     #[inline]
     pub fn confirm(&self, subject: &Subject<'_>, now: u64) -> Option<Result<Verdict, Unfinished>> {
         self.map()?;
-        self.recent_hits.set(FLOOD.min(self.recent_hits.get() + 1));
         let (Reading { follower, buffers, .. }, mut probes) =
             (&mut *self.reading.borrow_mut(), Probes::default());
         let verdict = follower.map()?.confirm(subject, now, buffers, &mut probes, None);
+        self.recent_hits.set(if probes.hits == 0 { 0 } else { FLOOD.min(self.recent_hits.get() + 1) });
         let counters = self.counters();
         counters.add(Counter::Probes, probes.total);
         counters.add(Counter::FilterHits, probes.hits);

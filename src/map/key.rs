@@ -45,6 +45,20 @@ pub trait Family: Copy {
     }
 }
 
+/// Two keyed multiplications, each folded in half. It takes a third of the instructions of xxh3,
+/// and they all stand before a request's cache miss.
+#[inline(always)]
+fn scramble(word: u64, secrets: &Secrets) -> u64 {
+    let fold = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        product as u64 ^ (product >> 64) as u64
+    };
+    fold(
+        fold(word ^ secrets.seed, 0xd6e8_feb8_6659_fd93) ^ secrets.seed.rotate_left(32),
+        0xa076_1d64_78bd_642f,
+    )
+}
+
 #[derive(Clone, Copy)]
 pub struct V4(pub u32);
 
@@ -60,19 +74,17 @@ impl Family for V4 {
     #[inline]
     fn anchor_len(level: u32) -> u8 {
         // Narrow steps where real lists are dense, so that neighbours rarely share an anchor.
-        u128::from_le_bytes([32, 30, 27, 24, 20, 16, 12, 8, 4, 0, 0, 0, 0, 0, 0, 0]).wrapping_shr(level * 8)
-            as u8
+        match level {
+            ..8 => (u64::from_le_bytes([32, 30, 27, 24, 20, 16, 12, 8]) >> (level * 8)) as u8,
+            8 => 4,
+            _ => 0,
+        }
     }
 
     #[inline]
     fn anchor(self, len: u8, secrets: &Secrets) -> Anchor {
         let tag = (1 << 32 | u64::from(self.0)) >> (32 - len);
-        Anchor {
-            table: TableId::V4,
-            hash: xxh3_64_with_seed(&tag.to_le_bytes(), secrets.seed),
-            tag,
-            rest: [0; 2],
-        }
+        Anchor { table: TableId::V4, hash: scramble(tag, secrets), tag, rest: [0; 2] }
     }
 
     #[inline]

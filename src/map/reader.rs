@@ -174,7 +174,7 @@ impl<M: Memory> Map<M> {
         self.on_one_generation(
             #[inline(always)]
             |generation| {
-                if let Some(url) = subject.url {
+                if let Some(url) = subject.url.filter(|_| lookup::has_urls(&self.memory)) {
                     trails.restart(self.identify(url, generation));
                 }
                 self.walk(

@@ -69,7 +69,10 @@ fn refusal(request: Request) -> Option<ngx_int_t> {
     // SAFETY: the request is live, and its header has not been sent. No check runs after a
     // refusal, so allowing one more error page cannot make a loop.
     unsafe {
-        ngx_http_clean_header(request.as_ptr());
+        let answer = &(*request.as_ptr()).headers_out;
+        if answer.status != 0 || answer.headers.part.nelts != 0 || answer.content_length_n != -1 {
+            ngx_http_clean_header(request.as_ptr());
+        }
         bloom_blocklist_allow_error_page(request.as_ptr());
     }
     Some(status)
