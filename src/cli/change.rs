@@ -32,13 +32,7 @@ fn select(selection: &Selection, action: Action, force: bool) -> Result<EntrySet
         set.add(&Parsed::to_add(spelling.as_bytes(), force)?);
     }
     if let Some(path) = &selection.file {
-        let summary = input::read_list(
-            path,
-            &selection.reading.options(action, force),
-            input::SKIPS_SHOWN,
-            &mut |_, parsed| set.add(parsed),
-        )?;
-        summary.ensure_understood().with_context(|| path.display().to_string())?;
+        input::add_list(path, &selection.reading.options(action, force), input::SKIPS_SHOWN, &mut set)?;
     }
     Ok(set.finish())
 }

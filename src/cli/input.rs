@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::batch::EntrySetBuilder;
 use crate::entry::Parsed;
 use crate::list::{self, Summary};
 
@@ -84,4 +85,10 @@ pub fn read_list(
             writeln!(errors, "and {} more lines were skipped; parse shows them all", summary.skipped - shown);
     }
     Ok(summary)
+}
+
+/// Adds a list's entries to a set, and fails if the list was not understood.
+pub fn add_list(path: &Path, options: &list::Options, shown: u64, set: &mut EntrySetBuilder) -> Result<()> {
+    let summary = read_list(path, options, shown, &mut |_, parsed| set.add(parsed))?;
+    summary.ensure_understood().with_context(|| path.display().to_string())
 }

@@ -69,13 +69,7 @@ pub fn run(target: impl FnOnce() -> Result<Target>, args: &Replay, out: &mut imp
 
 fn candidate(path: &Path, args: &Replay) -> Result<MapWriter<WritableMapping>> {
     let mut entries = EntrySetBuilder::default();
-    let summary = input::read_list(
-        path,
-        &args.reading.options(Action::Block, false),
-        input::SKIPS_SHOWN,
-        &mut |_, parsed| entries.add(parsed),
-    )?;
-    summary.ensure_understood().with_context(|| path.display().to_string())?;
+    input::add_list(path, &args.reading.options(Action::Block, false), input::SKIPS_SHOWN, &mut entries)?;
     let (entries, mut census) = (entries.finish(), Census::default());
     let terms = Terms {
         effect: if args.private { Effect::Block } else { Effect::BlockPublic },

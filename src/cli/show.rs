@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
@@ -49,11 +49,7 @@ fn write_keys<'a>(keys: impl Iterator<Item = &'a [u8]>, out: &mut impl Write) ->
 
 pub fn parse(path: &Path, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let mut entries = EntrySetBuilder::default();
-    let summary =
-        input::read_list(path, &reading.options(Action::Block, true), u64::MAX, &mut |_, parsed| {
-            entries.add(parsed)
-        })?;
-    summary.ensure_understood().with_context(|| path.display().to_string())?;
+    input::add_list(path, &reading.options(Action::Block, true), u64::MAX, &mut entries)?;
     write_keys(entries.finish().keys(), out)
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ngx::ffi::*;
 
 use super::MODULE;
-use super::handlers::{CLOSE, early_refusal, is_due};
+use super::handlers::{CLOSE, early_refusal};
 use super::request::Request;
 use crate::boundary::{ERROR, OK, slot};
 use crate::check::Exchange;
@@ -39,7 +39,7 @@ pub fn while_rewriting(rewrite: impl FnOnce() -> ngx_int_t) -> ngx_int_t {
 unsafe extern "C" fn header_filter(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx's own argument.
     let request = unsafe { Request::from_raw(r) };
-    match is_due(request).then(|| early_refusal(request)).flatten() {
+    match early_refusal(request) {
         Some(status) => replace_answer(request, status),
         // SAFETY: the next filter gets what this one got.
         None => unsafe { NEXT_HEADER_FILTER.map_or(ERROR, |next| next(r)) },

@@ -79,8 +79,13 @@ fn refusal(request: Request) -> Option<ngx_int_t> {
 }
 
 /// The same before the preaccess phase, in which a location's own realip settings would apply.
-#[cold]
+#[inline]
 pub fn early_refusal(request: Request) -> Option<ngx_int_t> {
+    if request.is_main() && request.level().is_due(request) { refusal_after_realip(request) } else { None }
+}
+
+#[cold]
+fn refusal_after_realip(request: Request) -> Option<ngx_int_t> {
     let r = request.as_ptr();
     // SAFETY: the request is live. If realip acts, it adds one cleanup that puts the address back,
     // and knows that it has acted by that cleanup and by a context that is the cleanup's data.
@@ -112,15 +117,10 @@ fn belated_refusal(request: Request, location: *mut *mut c_void) -> Option<ngx_i
     // SAFETY: the request is live, and has had this location's configuration before.
     unsafe {
         let current = ptr::replace(&raw mut (*request.as_ptr()).loc_conf, location);
-        let status = is_due(request).then(|| early_refusal(request)).flatten();
+        let status = early_refusal(request);
         (*request.as_ptr()).loc_conf = current;
         status
     }
-}
-
-#[inline]
-pub fn is_due(request: Request) -> bool {
-    request.is_main() && request.level().is_due(request)
 }
 
 unsafe extern "C" fn on_access(r: *mut ngx_http_request_t) -> ngx_int_t {
@@ -157,5 +157,5 @@ unsafe extern "C" fn around_rewrite<const SERVER: bool>(r: *mut ngx_http_request
     // SAFETY: this is the call that nginx would have made.
     let rewrite = || request.hooks().rewrite.map_or(DECLINED, |rewrite| unsafe { rewrite(r) });
     let code = if is_error_page { filters::while_rewriting(rewrite) } else { rewrite() };
-    if code > OK && code != CLOSE && is_due(request) { early_refusal(request).unwrap_or(code) } else { code }
+    if code > OK && code != CLOSE { early_refusal(request).unwrap_or(code) } else { code }
 }
