@@ -2,6 +2,7 @@
 
 mod entries;
 mod filter;
+mod format;
 mod hostile;
 mod lists;
 mod model;
