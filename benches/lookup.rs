@@ -6,9 +6,10 @@
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr};
 
-use bloom_blocklist::entry::{Entry, UrlBuffers};
+use bloom_blocklist::entry::Entry;
 use bloom_blocklist::map::{
-    Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Secrets, Subject, Terms, Verdict, WritableMapping,
+    Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms, Verdict,
+    WritableMapping,
 };
 use criterion::{Criterion, criterion_group, criterion_main};
 use ipnet::Ipv4Net;
@@ -109,13 +110,13 @@ fn lookups(criterion: &mut Criterion) {
             keys.listed.iter().for_each(|&key| loader.insert(&Entry::Address(network(key)), terms));
             drop(loader);
             writer.publish();
-            let (map, buffers, probes) = (writer.map(), &mut UrlBuffers::default(), &mut Probes::default());
+            let (map, scratch, probes) = (writer.map(), &mut Scratch::default(), &mut Probes::default());
             keys.time(criterion, name, Some(map.bytes()), |key| {
                 let subject = Subject { address: Some(network(key)), ..Subject::default() };
                 let verdict = if has_filter {
-                    map.check(&subject, 0, buffers, probes)
+                    map.check(&subject, 0, scratch, probes)
                 } else {
-                    map.confirm(&subject, 0, buffers, probes, None)
+                    map.confirm(&subject, 0, scratch, probes, None)
                 };
                 matches!(verdict, Ok(Verdict::Blocked(_)))
             });

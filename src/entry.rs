@@ -5,19 +5,21 @@
 
 mod address;
 mod error;
+mod params;
 mod request;
 mod url;
-mod words;
+mod window;
 
 use std::fmt;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use sha2::{Digest, Sha256};
 
-pub use address::{parse_address, parse_client, quick_network};
+pub use address::{parse_address, parse_client, parse_v4, quick_network};
 pub use error::{Cause, EntryError, escape_controls, printable, quote};
-pub use request::{Params, RequestUrl, UrlBuffers};
-pub(crate) use request::{Walk, segments};
+pub use params::Params;
+pub(crate) use params::Walk;
+pub use request::RequestUrl;
 pub use url::{MAX_HOST_LEN, Scope, Url, put_counted, take_counted};
 
 pub const MAX_LEN: usize = 16 * 1024;

@@ -3,14 +3,16 @@
 //! A counting Bloom [`filter`] answers most lookups from one cache line, and an exact [`table`]
 //! confirms its hits. `docs/design.md` has the byte layout and the publishing protocol.
 
+mod confirm;
 mod file;
 mod filter;
 mod format;
 mod key;
-mod lookup;
 mod mapping;
 mod memory;
+mod nodes;
 mod reader;
+mod screen;
 mod stem;
 mod table;
 mod terms;
@@ -20,9 +22,9 @@ mod writer;
 pub use file::{FileId, Follower, OpenError, Predecessor};
 pub use filter::Filter;
 pub use format::{FormatError, Secrets, VERSION};
-pub use lookup::Trails;
 pub use mapping::{Mapping, WritableMapping, keep_heaps_small, release_free_memory};
 pub use memory::Memory;
+pub use nodes::Scratch;
 pub use reader::{Map, Probes, Unfinished};
 pub use terms::{Effect, NEVER, Terms};
 pub use verdict::{Match, Subject, Verdict};

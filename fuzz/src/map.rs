@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
-use bloom_blocklist::entry::{UrlBuffers, hash_token};
-use bloom_blocklist::map::{Map, Memory, Subject};
+use bloom_blocklist::entry::hash_token;
+use bloom_blocklist::map::{Map, Memory, Scratch, Subject};
 use bloom_blocklist_fuzz::assert_printable;
 
 static GOOD: LazyLock<Arc<[AtomicU64]>> = LazyLock::new(|| {
@@ -55,9 +55,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             url: Some((host.as_bytes(), target.as_bytes())),
             token: Some(hash_token(b"a")),
         };
-        let _ = map.screen(&subject, &mut UrlBuffers::default(), None);
+        let _ = map.screen(&subject, &mut Scratch::default());
         for found in
-            map.explain(&subject, 0, &mut UrlBuffers::default()).map_or(Vec::new(), |(_, matches)| matches)
+            map.explain(&subject, 0, &mut Scratch::default()).map_or(Vec::new(), |(_, matches)| matches)
         {
             assert_printable(&(found.entry(&subject) + &map.source_name(found.terms.source)));
         }

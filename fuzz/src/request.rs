@@ -2,18 +2,18 @@
 
 use std::sync::LazyLock;
 
-use bloom_blocklist::entry::{Entry, Parsed, RequestUrl, UrlBuffers};
-use bloom_blocklist::map::{Probes, Subject, Verdict};
+use bloom_blocklist::entry::{Entry, Parsed, RequestUrl};
+use bloom_blocklist::map::{Probes, Scratch, Subject, Verdict};
 use bloom_blocklist_fuzz::ENTRIES;
 
 static MAP: LazyLock<bloom_blocklist::map::MapWriter<std::sync::Arc<[std::sync::atomic::AtomicU64]>>> =
     LazyLock::new(bloom_blocklist_fuzz::map);
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let (subject, buffers) =
-        (Subject { url: RequestUrl::split(text), ..Subject::default() }, &mut UrlBuffers::default());
-    let verdict = MAP.map().check(&subject, 0, buffers, &mut Probes::default()).unwrap();
-    let (explained, matches) = MAP.map().explain(&subject, 0, buffers).unwrap();
+    let (subject, scratch) =
+        (Subject { url: RequestUrl::split(text), ..Subject::default() }, &mut Scratch::default());
+    let verdict = MAP.map().check(&subject, 0, scratch, &mut Probes::default()).unwrap();
+    let (explained, matches) = MAP.map().explain(&subject, 0, scratch).unwrap();
     assert_eq!(verdict, explained);
     assert!(matches.iter().all(|found| ENTRIES.contains(&&*found.entry(&subject))));
 
@@ -24,7 +24,11 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         && !text.starts_with(b"=")
     {
         let url = url.as_url();
-        assert_eq!(RequestUrl::new(host, target, buffers).readings()[0], url.path, "{}", Entry::Url(url));
-        assert!(url.segments().next() != Some(b"/admin") || matches!(verdict, Verdict::Blocked(_)));
+        let request = RequestUrl::new(host, target);
+        assert_eq!(&request.reading(0)[request.host_len()..], url.path, "{}", Entry::Url(url));
+        assert!(
+            url.path.split(|&byte| byte == b'/').nth(1) != Some(b"admin")
+                || matches!(verdict, Verdict::Blocked(_))
+        );
     }
 });

@@ -10,6 +10,7 @@ use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_INFO, ngx_int_t, ngx_time};
 
 use crate::boundary::{Conf, ConfResult, INTERNAL_ERROR, Log, Pool};
 use crate::counters::{Counter, Record};
+use crate::registry::Registry;
 use crate::zone::Zone;
 
 /// An HTTP request or a stream session. `'static` stands for its lifetime.
@@ -64,7 +65,7 @@ impl<E: Exchange> Question<E> {
     #[inline]
     pub fn ask(&self, exchange: E, screened: bool) -> (Answer, Subject<'static>) {
         let Some(subject) = self.gather(exchange) else { return (Answer::Failed, Subject::default()) };
-        if !screened && self.zone.screen(&subject, false) {
+        if !screened && self.zone.screen(&subject) {
             return (Answer::Verdict(Verdict::Clear), subject);
         }
         let answer = match self.zone.confirm(&subject, ngx_time() as u64) {
@@ -144,23 +145,25 @@ impl Usual {
     }
 }
 
+const PREFETCHED: usize = 4;
+
 /// What one block of the configuration says. What every request reads comes first.
 #[repr(C)]
 pub struct Level<E: Exchange> {
-    /// Set when it is the only check.
-    usual: Option<Usual>,
-    /// A location has added checks, which the server's level could not prefetch for.
-    pub has_location_checks: bool,
     /// The progress of a request that passed all of them, shared by every such request. Its
     /// checks are this level's and, once merged, those of the outer levels.
     passed: Progress<E>,
+    /// Those of the checks that are prefetched for.
+    usuals: [Option<Usual>; PREFETCHED],
+    /// A location has added checks, which must run even if the request leaves it early.
+    pub has_location_checks: bool,
     pub off: bool,
     pub log_level: Option<u32>,
 }
 
 impl<E: Exchange> Level<E> {
     pub const EMPTY: Self = Self {
-        usual: None,
+        usuals: [None; PREFETCHED],
         has_location_checks: false,
         passed: Progress {
             checks: &[],
@@ -180,6 +183,7 @@ impl<E: Exchange> Level<E> {
 
     pub fn add(&mut self, check: Check<E>, conf: Conf) -> ConfResult<()> {
         self.has_location_checks = conf.is_in_location();
+        Registry::of(conf).has_location_checks.update(|any| any || self.has_location_checks);
         self.passed.checks = conf.keep([self.checks(), &[&*conf.keep(check)?]].concat())?;
         Ok(())
     }
@@ -193,28 +197,32 @@ impl<E: Exchange> Level<E> {
                 own => conf.keep([outer.checks(), own].concat())?,
             };
         }
-        if let [check] = self.checks() {
-            self.usual = check.usual();
-        }
+        let mut usuals = self.checks().iter().filter_map(|check| check.usual());
+        self.usuals = std::array::from_fn(|_| usuals.next());
         Ok(())
     }
 
-    /// Says whether there are any checks.
+    /// `guess` is asked only if a zone has addresses.
     #[inline(always)]
-    pub fn prefetch(&self, exchange: E) -> bool {
-        match self.usual {
-            Some(usual) => usual.zone.prefetch(&usual.subject(exchange)),
-            None if self.checks().is_empty() => return false,
-            None => self.prefetch_each(exchange),
+    pub fn prefetch_address(&self, guess: impl Fn() -> Option<IpAddr> + Copy) {
+        for usual in self.usuals().filter(|usual| usual.address) {
+            usual.zone.prefetch_address(guess);
         }
-        true
     }
 
-    #[inline(never)]
-    fn prefetch_each(&self, exchange: E) {
-        for usual in self.checks().iter().filter_map(|check| check.usual()) {
-            usual.zone.prefetch(&usual.subject(exchange));
+    #[inline(always)]
+    pub fn prefetch_url(&self, exchange: E) {
+        for usual in self.usuals().filter(|usual| usual.url) {
+            usual.zone.prefetch_url(
+                #[inline(always)]
+                || exchange.url(),
+            );
         }
+    }
+
+    #[inline(always)]
+    fn usuals(&self) -> impl Iterator<Item = Usual> {
+        self.usuals.iter().map_while(|usual| *usual)
     }
 
     /// Whether [`Level::run`] may have something to do.
@@ -228,9 +236,11 @@ impl<E: Exchange> Level<E> {
 
     /// Runs the checks that have not run yet, and returns the status to refuse with.
     #[inline(always)]
-    pub fn run(&'static self, exchange: E, prefetched: bool) -> Option<ngx_int_t> {
-        if let Some(usual @ Usual { zone, .. }) = self.usual.filter(|_| exchange.progress().is_none()) {
-            if !zone.screen(&usual.subject(exchange), prefetched) {
+    pub fn run(&'static self, exchange: E) -> Option<ngx_int_t> {
+        if let Some(usual @ Usual { zone, .. }) =
+            self.usuals[0].filter(|_| self.checks().len() == 1 && exchange.progress().is_none())
+        {
+            if !zone.screen(&usual.subject(exchange)) {
                 return self.run_each(exchange, true);
             }
             zone.counters().add(Counter::Passed, 1);

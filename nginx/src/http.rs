@@ -3,6 +3,7 @@
 mod filters;
 mod handlers;
 mod metrics;
+mod prefetch;
 mod request;
 
 use std::ffi::c_void;
@@ -103,7 +104,8 @@ fn install(conf: Conf) -> ConfResult<()> {
     // Names as long as this module's crowd the default buckets, and nginx would warn at each start.
     core.variables_hash_bucket_size = core.variables_hash_bucket_size.max(128);
     if Registry::of(conf).zones().iter().any(|zone| zone.block == "http") {
-        hooks.install(core)?;
+        hooks.install(core, Registry::of(conf).has_location_checks.get())?;
+        hooks.prefetch.install(conf, &core.headers_in_hash)?;
         hooks.slots = Some(request::Slots::reserve(conf)?);
     }
     Ok(())

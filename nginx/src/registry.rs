@@ -1,6 +1,6 @@
 //! The core module: a configuration's zones, tested in the master and kept fresh in each worker.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -30,6 +30,7 @@ pub static mut MODULE: ngx_module_t = ngx_module_t {
 #[derive(Default)]
 pub struct Registry {
     zones: RefCell<Vec<&'static Zone>>,
+    pub has_location_checks: Cell<bool>,
 }
 
 impl Registry {

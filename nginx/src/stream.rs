@@ -135,7 +135,7 @@ fn install(conf: Conf) -> ConfResult<()> {
 unsafe extern "C" fn on_access(s: *mut Raw) -> ngx_int_t {
     // SAFETY: nginx's own argument, which always has a server's configuration.
     let level = unsafe { &**slot::<Level<Session>>((*s).srv_conf, &raw const MODULE) };
-    guard(INTERNAL_ERROR, || level.run(Session(s), false).unwrap_or(DECLINED))
+    guard(INTERNAL_ERROR, || level.run(Session(s)).unwrap_or(DECLINED))
 }
 
 /// From nginx 1.25.5 on, the TLS server name can choose another server after the access phase.

@@ -1,18 +1,40 @@
 //! A zone, as one worker holds it.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
-use bloom_blocklist::entry::UrlBuffers;
-use bloom_blocklist::map::{Follower, Map, Mapping, OpenError, Probes, Subject, Trails, Unfinished, Verdict};
+use bloom_blocklist::map::{
+    Follower, Map, Mapping, OpenError, Probes, Scratch, Subject, Unfinished, Verdict,
+};
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_NOTICE};
 
 use crate::boundary::Log;
 use crate::counters::{Counter, Record};
 use crate::registry::process_slot;
 
-/// After so many hits in a row the next is likely one too, and worth fetching the table for.
-const FLOOD: u8 = 3;
+/// A moving share of checks that got past the filter, out of 256.
+#[derive(Default)]
+struct HitRate(Cell<u8>);
+
+impl HitRate {
+    #[inline(always)]
+    fn note(&self, hit: bool) {
+        self.0.update(|rate| rate - rate.div_ceil(8) + if hit { 31 } else { 0 });
+    }
+
+    /// Enough that a table is worth fetching along with the filter.
+    #[inline(always)]
+    fn is_high(&self) -> bool {
+        self.0.get() > 64
+    }
+
+    /// So many that asking the filter alone first is wasted.
+    #[inline(always)]
+    fn is_flood(&self) -> bool {
+        self.0.get() > 160
+    }
+}
 
 pub struct Declaration {
     pub optional: bool,
@@ -22,16 +44,16 @@ pub struct Declaration {
 #[repr(C)]
 struct Reading {
     follower: Follower,
-    trails: Trails,
-    buffers: UrlBuffers,
+    scratch: Scratch,
 }
 
 /// What every check reads comes first.
 #[repr(C)]
 pub struct Zone {
     counters: OnceCell<&'static Record>,
-    /// Checks in a row that got past the filter, up to [`FLOOD`].
-    recent_hits: Cell<u8>,
+    hit_rate: HitRate,
+    /// The low bits of the last client that was prefetched for.
+    fetched: Cell<u32>,
     reading: RefCell<Reading>,
     /// By the current map's index of the source.
     sources: RefCell<Vec<Option<&'static Record>>>,
@@ -45,15 +67,13 @@ pub struct Zone {
 
 impl Zone {
     pub fn new(name: &str, block: &'static str, first_named_at: String) -> Self {
-        let (counters, recent_hits, sources, failing, declaration) = Default::default();
-        let reading = RefCell::new(Reading {
-            follower: Follower::new(PathBuf::new()),
-            trails: Trails::default(),
-            buffers: UrlBuffers::default(),
-        });
+        let (counters, hit_rate, fetched, sources, failing, declaration) = Default::default();
+        let reading =
+            RefCell::new(Reading { follower: Follower::new(PathBuf::new()), scratch: Scratch::default() });
         Self {
             counters,
-            recent_hits,
+            hit_rate,
+            fetched,
             reading,
             sources,
             failing,
@@ -123,10 +143,32 @@ impl Zone {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, subject: &Subject<'_>) {
-        let Reading { follower, trails, buffers } = &mut *self.reading.borrow_mut();
-        if let Some(map) = follower.map() {
-            map.prefetch(subject, buffers, trails, self.recent_hits.get() == FLOOD);
+    pub fn prefetch_address(&self, guess: impl FnOnce() -> Option<IpAddr>) {
+        if let Some(map) = self.reading.borrow().follower.map().filter(|map| map.has_addresses())
+            && let Some(address) = guess()
+        {
+            let mark = match address {
+                IpAddr::V4(v4) => v4.to_bits(),
+                IpAddr::V6(v6) => v6.to_bits() as u32,
+            };
+            if self.fetched.replace(mark) != mark {
+                self.fetch(map, address);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn fetch(&self, map: &Map<Mapping>, address: IpAddr) {
+        map.prefetch_address(address, self.hit_rate.is_high());
+    }
+
+    #[inline(always)]
+    pub fn prefetch_url<'a>(&self, url: impl FnOnce() -> Option<(&'a [u8], &'a [u8])>) {
+        let Reading { follower, scratch } = &mut *self.reading.borrow_mut();
+        if let Some(map) = follower.map().filter(|map| map.has_urls())
+            && let Some(url) = url()
+        {
+            map.prefetch_url(url, scratch, self.hit_rate.is_high());
         }
     }
 
@@ -153,21 +195,21 @@ impl Zone {
         })
     }
 
-    /// Whether the filter alone clears the subject, as it does most. `prefetched` says that
-    /// [`Zone::prefetch`] was called for this very request.
+    /// Whether the filter alone clears the subject, as it does most.
     #[inline(always)]
-    pub fn screen(&self, subject: &Subject<'_>, prefetched: bool) -> bool {
-        let Reading { follower, trails, buffers } = &mut *self.reading.borrow_mut();
-        // In a flood the filter is asked once, on the way to the table.
+    pub fn screen(&self, subject: &Subject<'_>) -> bool {
+        // If the client was not guessed, its cache misses can still overlap each other.
+        self.prefetch_address(|| subject.address.map(|net| net.addr()));
+        let Reading { follower, scratch } = &mut *self.reading.borrow_mut();
         let Some(probes) = follower
             .map()
-            .filter(|map| !map.is_moving() && self.recent_hits.get() < FLOOD)
-            .and_then(|map| map.screen(subject, buffers, prefetched.then_some(trails)))
+            .filter(|map| !map.is_moving() && !self.hit_rate.is_flood())
+            .and_then(|map| map.screen(subject, scratch))
         else {
             return false;
         };
-        self.counters().add(Counter::Probes, probes);
-        self.recent_hits.set(0);
+        self.counters().add(Counter::Probes, probes as u64);
+        self.hit_rate.note(false);
         true
     }
 
@@ -175,10 +217,10 @@ impl Zone {
     #[inline]
     pub fn confirm(&self, subject: &Subject<'_>, now: u64) -> Option<Result<Verdict, Unfinished>> {
         self.map()?;
-        let (Reading { follower, buffers, .. }, mut probes) =
+        let (Reading { follower, scratch }, mut probes) =
             (&mut *self.reading.borrow_mut(), Probes::default());
-        let verdict = follower.map()?.confirm(subject, now, buffers, &mut probes, None);
-        self.recent_hits.set(if probes.hits == 0 { 0 } else { FLOOD.min(self.recent_hits.get() + 1) });
+        let verdict = follower.map()?.confirm(subject, now, scratch, &mut probes, None);
+        self.hit_rate.note(probes.hits > 0);
         let counters = self.counters();
         counters.add(Counter::Probes, probes.total);
         counters.add(Counter::FilterHits, probes.hits);

@@ -13,8 +13,8 @@ use super::output::{self, ClaimJson};
 use super::{Target, input};
 use crate::clock;
 use crate::control::{self, Claim, Request};
-use crate::entry::{Cause, Entry, Parsed, RequestUrl, UrlBuffers};
-use crate::map::{Effect, Follower, NEVER, Subject, Verdict};
+use crate::entry::{Cause, Entry, Parsed, RequestUrl};
+use crate::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
 use crate::record::entry_set;
 use crate::store::Action;
 
@@ -42,12 +42,12 @@ pub struct Answer {
 
 pub struct Checker {
     follower: Follower,
-    buffers: UrlBuffers,
+    scratch: Scratch,
 }
 
 impl Checker {
     pub fn new(target: &Target) -> Result<Self> {
-        Ok(Self { follower: target.follow_map()?, buffers: UrlBuffers::default() })
+        Ok(Self { follower: target.follow_map()?, scratch: Scratch::default() })
     }
 
     pub fn check_text(&mut self, text: &[u8]) -> Result<Answer> {
@@ -95,7 +95,7 @@ impl Checker {
         }
         for subject in &subjects {
             let (verdict, mut matches) =
-                map.explain(subject, clock::now(), &mut self.buffers).context("nginx would answer 500")?;
+                map.explain(subject, clock::now(), &mut self.scratch).context("nginx would answer 500")?;
             let (outcome, decider) = match &verdict {
                 Verdict::Clear => (Outcome::Clear, None),
                 Verdict::Allowed(found) => (Outcome::Allowed, Some(found)),

@@ -15,9 +15,8 @@ use super::args::Replay;
 use super::output::{self, row};
 use super::{Target, input};
 use crate::batch::EntrySetBuilder;
-use crate::entry::UrlBuffers;
 use crate::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Secrets, Subject, Terms, Verdict,
+    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms, Verdict,
     WritableMapping,
 };
 use crate::store::Action;
@@ -89,7 +88,7 @@ fn candidate(path: &Path, args: &Replay) -> Result<MapWriter<WritableMapping>> {
 fn judge(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
     let (mut report, now) = (Report::default(), clock::now());
     let [mut entries, mut clients, mut paths] = <[HashMap<Vec<u8>, Count>; 3]>::default();
-    let (mut buffers, mut unescaped) = (UrlBuffers::default(), Vec::new());
+    let (mut scratch, mut unescaped) = (Scratch::default(), Vec::new());
     let default_host = args.host.as_deref().unwrap_or_default().as_bytes();
     let log = list::decode(list::unpack(input::open(&args.log)?)?);
     let read = list::for_each_line(log, |number, text| {
@@ -104,7 +103,7 @@ fn judge(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
         let url = line.target.map(|target| (line.host.unwrap_or(default_host), target));
         let subject = Subject { address: line.client.map(Into::into), url, token: None };
         match map
-            .check(&subject, now, &mut buffers, &mut Probes::default())
+            .check(&subject, now, &mut scratch, &mut Probes::default())
             .with_context(|| format!("line {number}"))?
         {
             Verdict::Clear => {}

@@ -3,8 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
+use wide::u8x16;
 
-use super::{Cause, Parsed, number, split_once};
+use super::{Cause, Parsed, number, split_once, window};
 
 /// What word processors make of the hyphen in a range.
 const EN_DASH: char = '\u{2013}';
@@ -150,18 +151,36 @@ fn parse_bare(text: &[u8]) -> Option<IpAddr> {
     str::from_utf8(text).ok()?.parse::<Ipv6Addr>().ok().map(IpAddr::V6)
 }
 
-/// Unlike the standard library's parser, this takes zero-padded octets, as decimal.
+/// Unlike the standard library's parser, this takes zero-padded octets, as decimal. No branch
+/// depends on the lengths of the octets, which the processor could not predict.
 #[inline]
-pub(super) fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
-    let (mut address, mut octet, mut digits, mut dots) = (0u32, 0u32, 0, 0);
-    for &byte in text {
-        match byte {
-            b'0'..=b'9' if digits < 3 => (octet, digits) = (octet * 10 + u32::from(byte - b'0'), digits + 1),
-            b'.' if digits > 0 && octet < 256 && dots < 3 => {
-                (address, octet, digits, dots) = (address << 8 | octet, 0, 0, dots + 1);
-            }
-            _ => return None,
+pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
+    let bytes = match (text.first_chunk(), text.last_chunk(), text) {
+        (Some(&first), Some(&last), _) if text.len() < 16 => {
+            u128::from(u64::from_le_bytes(first))
+                | u128::from(u64::from_le_bytes(last)) << ((text.len() - 8) * 8)
         }
+        (.., &[a, b, c, d, e, f, g]) => u64::from_le_bytes([a, b, c, d, e, f, g, 0]).into(),
+        _ => return None,
+    };
+    let lane = u8x16::from_array(bytes.to_le_bytes());
+    let values = lane - u8x16::splat(b'0');
+    let digits = values.min(u8x16::splat(9)).simd_eq(values).to_bitmask();
+    let mut ends = window::is(lane, b'.').to_bitmask() | 1 << text.len();
+    if digits | ends != (2 << text.len()) - 1 {
+        return None;
     }
-    (dots == 3 && digits > 0 && octet < 256).then(|| Ipv4Addr::from_bits(address << 8 | octet))
+    let (mut address, mut start, mut is_valid) = (0, 0, true);
+    for _ in 0..4 {
+        let end = ends.trailing_zeros();
+        let len = end.wrapping_sub(start);
+        // The digits at the top of a word, zeros before them; then tens and units, in pairs.
+        let word = (bytes.wrapping_shr(start * 8) as u32)
+            .wrapping_shl(4u32.wrapping_sub(len).wrapping_mul(8))
+            & 0x0f0f_0f0f;
+        let octet = ((word * 10 + (word >> 8)) & 0x00ff_00ff).wrapping_mul(100 << 16 | 1) >> 16;
+        is_valid &= (1..=3).contains(&len) & (octet < 256);
+        (address, start, ends) = (address << 8 | octet, end + 1, ends & ends.wrapping_sub(1));
+    }
+    (is_valid && ends == 0).then(|| Ipv4Addr::from_bits(address))
 }

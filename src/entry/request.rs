@@ -1,74 +1,102 @@
 //! The URL of a request, read by the same rules as the URL of an entry.
 
-use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell};
 use std::io::Write;
 use std::net::IpAddr;
 use std::ops::Range;
 
 use percent_encoding::percent_decode;
+use wide::u8x16;
 
+use super::params::Params;
 use super::url::{MAX_HOST_LEN, Parts, split_port};
-use super::words::{every, find, word_at};
+use super::window::{self, is};
 use super::{Cause, parse_address};
 
-/// Room that [`RequestUrl`] reuses, so that a warm worker allocates nothing.
+const MAX_READINGS: usize = 3;
+
+/// It is made to be read into again and again, so that a warm worker allocates nothing.
 #[derive(Default)]
-pub struct UrlBuffers {
-    host: Vec<u8>,
-    paths: PathBuffers,
-    params: RefCell<Params>,
-}
-
-#[derive(Default)]
-struct PathBuffers {
-    decoded: Vec<u8>,
-    readings: [Vec<u8>; RequestUrl::MAX_READINGS],
-}
-
-impl PathBuffers {
-    /// Gives the distinct readings of a path that is not plain, and returns their number.
-    #[inline(never)]
-    fn read<'a>(&'a mut self, path: &[u8], readings: &mut [&'a [u8]]) -> usize {
-        self.decoded.clear();
-        self.decoded.extend(percent_decode(path));
-        let climbs = self.decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
-        let ways = &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }];
-        let mut count = 0;
-        for (&dots, buffer) in ways.iter().zip(&mut self.readings) {
-            buffer.clear();
-            write_path(&self.decoded, dots, buffer);
-            if !readings[..count].contains(&&buffer[..]) {
-                readings[count] = buffer;
-                count += 1;
-            }
-        }
-        count
-    }
-}
-
-pub struct RequestUrl<'a> {
-    pub host: &'a [u8],
-    readings: [&'a [u8]; RequestUrl::MAX_READINGS],
-    reading_count: usize,
-    query: &'a [u8],
-    params: &'a RefCell<Params>,
+#[repr(C)]
+pub struct RequestUrl {
+    /// The host and target as they came, and then any readings that differ from them. Each part
+    /// is padded to be read in windows.
+    text: Vec<u8>,
+    /// The lengths of the host and of the target, as they came.
+    given: (usize, usize),
+    host_len: usize,
+    query_start: usize,
     params_are_read: Cell<bool>,
+    reading_count: usize,
+    readings: [Range<usize>; MAX_READINGS],
+    params: RefCell<Params>,
+    decoded: Vec<u8>,
+    path: Vec<u8>,
 }
 
-impl<'a> RequestUrl<'a> {
-    pub const MAX_READINGS: usize = 3;
+impl RequestUrl {
+    pub fn new(host: &[u8], target: &[u8]) -> Self {
+        let mut url = Self::default();
+        url.read(host, target);
+        url
+    }
 
     /// From a host with no port, and the path and query as the client sent them.
     #[inline(always)]
-    pub fn new(host: &'a [u8], target: &'a [u8], buffers: &'a mut UrlBuffers) -> Self {
-        let UrlBuffers { host: host_buffer, paths, params } = buffers;
-        let host = if is_plain_host(host) { host } else { rewrite_host(host, host_buffer) };
-        let (path_len, plain) = scan_path(target);
+    pub fn read(&mut self, host: &[u8], target: &[u8]) {
+        self.text.clear();
+        self.text.extend_from_slice(host);
+        self.text.extend_from_slice(target);
+        self.pad();
+        let (path_len, is_plain_path) = scan_path(&self.text[host.len()..], target.len());
         let (path, rest) = target.split_at(path_len);
-        let mut readings = [path.strip_suffix(b"/").unwrap_or(path), &[], &[]];
-        let reading_count = if plain { 1 } else { paths.read(path, &mut readings) };
-        let query = rest.strip_prefix(b"?").unwrap_or_default();
-        Self { host, readings, reading_count, query, params, params_are_read: Cell::new(false) }
+        self.given = (host.len(), target.len());
+        self.query_start = host.len() + if rest.starts_with(b"?") { path_len + 1 } else { target.len() };
+        self.params_are_read.set(false);
+        if is_plain_path && is_plain_host(&self.text, host.len()) {
+            (self.host_len, self.reading_count) = (host.len(), 1);
+            self.readings[0] = 0..host.len() + path_len - usize::from(path.ends_with(b"/"));
+        } else {
+            self.rewrite(host, path);
+        }
+    }
+
+    #[inline(always)]
+    fn pad(&mut self) {
+        self.text.extend_from_slice(&[0; window::LEN]);
+    }
+
+    #[inline(never)]
+    fn rewrite(&mut self, host: &[u8], path: &[u8]) {
+        let start = self.text.len();
+        // A name that IDNA refuses is still below its parent, so it is kept as it came.
+        let _ = write_host(host, &mut self.text);
+        let host = start..self.text.len();
+        (self.host_len, self.reading_count) = (host.len(), 0);
+        self.decoded.clear();
+        self.decoded.extend(percent_decode(path));
+        let climbs = self.decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
+        for &dots in &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }] {
+            self.path.clear();
+            write_path(&self.decoded, dots, &mut self.path);
+            if !(0..self.reading_count).any(|index| self.reading(index)[host.len()..] == self.path) {
+                let start = self.text.len();
+                self.text.extend_from_within(host.clone());
+                self.text.extend_from_slice(&self.path);
+                self.readings[self.reading_count] = start..self.text.len();
+                self.reading_count += 1;
+            }
+        }
+        self.pad();
+    }
+
+    /// Whether this is what [`RequestUrl::read`] would make of them.
+    #[inline(always)]
+    pub fn is_of(&self, host: &[u8], target: &[u8]) -> bool {
+        self.reading_count > 0
+            && self.given == (host.len(), target.len())
+            && self.text[host.len()..].starts_with(target)
+            && self.text.starts_with(host)
     }
 
     /// Cuts a URL written out, as in a `Referer`, into host and target. It may lack either one.
@@ -84,56 +112,92 @@ impl<'a> RequestUrl<'a> {
 
     /// The ways the path may be understood: just one, unless it has `..` segments.
     #[inline]
-    pub fn readings(&self) -> &[&'a [u8]] {
-        &self.readings[..self.reading_count]
+    pub fn reading_count(&self) -> usize {
+        self.reading_count
+    }
+
+    /// The host and, after it, one reading of the path.
+    #[inline]
+    pub fn reading(&self, index: usize) -> &[u8] {
+        &self.text[self.readings[index].clone()]
+    }
+
+    #[inline]
+    pub fn host_len(&self) -> usize {
+        self.host_len
+    }
+
+    /// Where a reading's host ends, and then each of its segments.
+    #[inline(always)]
+    pub fn ends(&self, reading: usize) -> impl Iterator<Item = usize> {
+        let Range { start, end } = self.readings[reading];
+        let ends_from = move |at: usize| {
+            let slashes = window::bits(&self.text, at, |lane| is(lane, b'/'));
+            let inside = window::first(end - at);
+            slashes & inside | inside.wrapping_add(1)
+        };
+        let mut at = start + self.host_len;
+        let mut ends = ends_from(at);
+        std::iter::from_fn(move || {
+            while ends == 0 {
+                at += window::LEN;
+                ends = (at <= end).then(|| ends_from(at))?;
+            }
+            let found = at - start + ends.trailing_zeros() as usize;
+            ends &= ends - 1;
+            Some(found)
+        })
+    }
+
+    #[inline]
+    fn query(&self) -> &[u8] {
+        &self.text[self.query_start..self.given.0 + self.given.1]
     }
 
     #[inline]
     pub fn has_query(&self) -> bool {
-        !self.query.is_empty()
+        !self.query().is_empty()
     }
 
     /// Read on first use: few paths have an entry with parameters.
-    pub fn params(&self) -> Ref<'a, Params> {
+    pub fn params(&self) -> Ref<'_, Params> {
         if !self.params_are_read.replace(true) {
-            self.params.borrow_mut().read(super::split_once(self.query, b'#').0);
+            self.params.borrow_mut().read(super::split_once(self.query(), b'#').0);
         }
         self.params.borrow()
     }
 }
 
+/// Whether the first `len` bytes of a padded text are a name in canonical form.
 #[inline(always)]
-fn is_plain_host(host: &[u8]) -> bool {
-    // Capitals are the only bytes of a name that lack this bit, but for "_", which is rare.
-    let is_plain = |word: u64| word & every(0xa0) == every(0x20);
-    host.last().is_none_or(u8::is_ascii_lowercase)
-        && (0..host.len()).step_by(8).all(|at| is_plain(word_at(host, at)))
+fn is_plain_host(text: &[u8], len: usize) -> bool {
+    let is_plain = |lane: u8x16| is(lane & u8x16::splat(0xa0), 0x20) | is(lane, b'_');
+    // Capitals, and bytes that are not ASCII, differ from the rest of a name in those two bits.
+    text[..len].last().is_none_or(u8::is_ascii_lowercase)
+        && (0..len)
+            .step_by(window::LEN)
+            .all(|at| !window::bits(text, at, is_plain) & window::first(len - at) == 0)
 }
 
-#[inline(never)]
-fn rewrite_host<'a>(host: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
-    buffer.clear();
-    // A name that IDNA refuses is still below its parent, so it is kept as it came.
-    let _ = write_host(host, buffer);
-    buffer
-}
-
-/// The length of the target's path, and whether that path can be used as it stands.
+/// The length of the path in a padded target of `len` bytes, and whether it can be used as it stands.
 #[inline(always)]
-fn scan_path(target: &[u8]) -> (usize, bool) {
-    let (mut odd, mut after_slash) = (u64::from(target.first().is_some_and(|byte| !b"/?".contains(byte))), 0);
-    for at in (0..target.len()).step_by(8) {
-        let word = word_at(target, at);
-        let (slashes, ends) = (find(word, b'/'), find(word, b'?') | find(word, b'#'));
+fn scan_path(target: &[u8], len: usize) -> (usize, bool) {
+    let (mut odd, mut after_slash) = (u64::from(!b"/?".contains(&target[0]) && len > 0), 0);
+    let mut at = 0;
+    loop {
+        let slashes = window::bits(target, at, |lane| is(lane, b'/'));
+        let ends =
+            window::bits(target, at, |lane| is(lane, b'?') | is(lane, b'#')) | !window::first(len - at);
         // "." and "/" differ in their last bit alone.
-        let found = find(word, b'%') | (slashes << 8 | after_slash) & find(word | every(1), b'/');
+        let dots_and_slashes = window::bits(target, at, |lane| is(lane | u8x16::splat(1), b'/'));
+        let found =
+            window::bits(target, at, |lane| is(lane, b'%')) | (slashes << 1 | after_slash) & dots_and_slashes;
         odd |= found & ends.wrapping_sub(1) & !ends;
         if ends != 0 {
-            return (at + ends.trailing_zeros() as usize / 8, odd == 0);
+            return (at + ends.trailing_zeros() as usize, odd == 0);
         }
-        after_slash = slashes >> 56;
+        (at, after_slash) = (at + window::LEN, slashes >> (window::LEN - 1));
     }
-    (target.len(), odd == 0)
 }
 
 /// Appends the host in canonical form, and says whether it is an address.
@@ -187,80 +251,5 @@ pub(super) fn write_path(decoded: &[u8], dots: Dots, out: &mut Vec<u8>) {
     if dots == Dots::ResolveUnmerged {
         out.dedup_by(|next, previous| (*previous, *next) == (b'/', b'/'));
         out.pop_if(|last| *last == b'/');
-    }
-}
-
-/// The segments of a path that [`write_path`] wrote, each with the slash before it.
-#[inline]
-pub(crate) fn segments(mut path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let mut slashes = (1..path.len()).step_by(8).map(|at| (at, find(word_at(path, at), b'/')));
-        let next = slashes
-            .find(|&(_, found)| found != 0)
-            .map(|(at, found)| at + found.trailing_zeros() as usize / 8);
-        path.split_off(..next.unwrap_or(path.len())).filter(|segment| !segment.is_empty())
-    })
-}
-
-/// The parameters of a query: decoded, sorted and distinct.
-#[derive(Default)]
-pub struct Params {
-    bytes: Vec<u8>,
-    spans: Vec<Range<usize>>,
-    walk: RefCell<Walk>,
-}
-
-/// Room for a lookup's walk through the parameters, kept with them so that it allocates nothing.
-#[derive(Default)]
-pub(crate) struct Walk {
-    /// One for each parameter, once worked out.
-    pub marks: Vec<u32>,
-    /// Each chosen parameter's index, the hash so far, and the mark of what may follow.
-    pub stems: Vec<(usize, u64, u32)>,
-}
-
-impl Params {
-    pub(super) fn read(&mut self, query: &[u8]) {
-        let Self { bytes, spans, walk } = self;
-        walk.get_mut().marks.clear();
-        bytes.clear();
-        spans.clear();
-        for param in query.split(|&byte| byte == b'&').filter(|param| !param.is_empty()) {
-            let start = bytes.len();
-            for word in param.split(|&byte| byte == b'+') {
-                bytes.extend(percent_decode(word));
-                bytes.push(b' ');
-            }
-            bytes.pop();
-            // Servers read "name" and "name=" alike.
-            if bytes.len() > start + 1
-                && memchr::memchr(b'=', &bytes[start..]) == Some(bytes.len() - start - 1)
-            {
-                bytes.pop();
-            }
-            spans.push(start..bytes.len());
-        }
-        spans.sort_unstable_by_key(|span| &bytes[span.clone()]);
-        spans.dedup_by_key(|span| &bytes[span.clone()]);
-    }
-
-    pub(crate) fn walk(&self) -> RefMut<'_, Walk> {
-        self.walk.borrow_mut()
-    }
-
-    pub fn len(&self) -> usize {
-        self.spans.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.spans.is_empty()
-    }
-
-    pub fn get(&self, index: usize) -> &[u8] {
-        &self.bytes[self.spans[index].clone()]
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.len()).map(|index| self.get(index))
     }
 }

@@ -4,7 +4,8 @@ use std::fmt::{self, Write};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use super::request::{self, Dots, Params};
+use super::params::Params;
+use super::request::{self, Dots};
 use super::{Cause, address, number, split_once};
 
 /// Four times what DNS carries.
@@ -39,8 +40,8 @@ impl<'a> Url<'a> {
         self.scope as u8 | u8::from(self.exact) << 2
     }
 
-    pub fn segments(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        request::segments(self.path)
+    pub fn depth(&self) -> usize {
+        self.path.iter().filter(|&&byte| byte == b'/').count()
     }
 
     pub fn params(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {

@@ -1,16 +1,16 @@
 //! The header, and where each part of a map lies. All positions count 64-bit words.
 
 use super::filter::Filter;
-use super::memory::{LINE, Memory};
-use super::table::{Table, TableId};
+use super::memory::Memory;
+use super::table::{Head, Table, TableId};
 use super::terms::TermsTable;
 use crate::name;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMMAP");
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
-/// Words 0 to 14 never change, and word 14 is a checksum of the others.
-const FIXED_WORDS: usize = 15;
+/// These never change, and the last is a checksum of the others.
+const FIXED_WORDS: usize = 16;
 
 // These three places are the same in every version, so that any updater can retire any map.
 pub const GENERATION: usize = 16;
@@ -90,16 +90,16 @@ pub struct Layout {
 impl Layout {
     pub fn new(sizes: Sizes, secrets: Secrets) -> Self {
         let mut end = SOURCES + sizes.sources * name::WORDS;
-        let mut take = |words: usize| {
-            let start = end;
-            end = (start + words).next_multiple_of(LINE);
-            start
-        };
-        let filter = Filter::new(take(Filter::words(sizes.filter_blocks)), sizes.filter_blocks);
-        let terms = TermsTable::new(take(sizes.terms), sizes.terms);
+        let filter = Filter::new(end, sizes.filter_blocks);
+        end += Filter::words(sizes.filter_blocks);
+        let terms = TermsTable::new(end, sizes.terms);
+        end += sizes.terms;
         let tables = TableId::ALL.map(|id| {
-            let slots = sizes.slots[id as usize];
-            Table::new(take(slots * id.width()), slots, id.width())
+            // A stem has a mark where the others have their terms.
+            let terms = if id == TableId::Stem { 1 << Head::MAX_TERMS_BITS } else { sizes.terms };
+            let table = Table::new(end, id, sizes.slots[id as usize], terms);
+            end += table.words();
+            table
         });
         Self { filter, secrets, tables, terms, sizes, words: end }
     }
@@ -108,11 +108,11 @@ impl Layout {
         let Secrets { seed, digest_key: [key0, key1] } = self.secrets;
         let mut header = [0; FIXED_WORDS];
         header[..5].copy_from_slice(&[MAGIC, VERSION, seed, key0, key1]);
-        let sizes = [self.words, self.sizes.sources, self.sizes.filter_blocks, self.sizes.terms];
+        let sizes = [self.sizes.sources, self.sizes.filter_blocks, self.sizes.terms];
         for (word, size) in header[5..].iter_mut().zip(sizes.into_iter().chain(self.sizes.slots)) {
             *word = size as u64;
         }
-        header[14] = xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
+        header[FIXED_WORDS - 1] = xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
         header
     }
 
@@ -133,9 +133,9 @@ impl Layout {
             _ => return Err(FormatError::Foreign),
         }
         // Bounded, so that the arithmetic of a layout cannot overflow; the checksum then fails.
-        let size = |at: usize| header[at].clamp(1, usize::MAX as u64 >> 12) as usize;
-        let slots = std::array::from_fn(|table| size(9 + table));
-        let sizes = Sizes { sources: size(6), filter_blocks: size(7), terms: size(8), slots };
+        let size = |at: usize| header[at].clamp(1, usize::MAX as u64 >> 16) as usize;
+        let slots = std::array::from_fn(|table| size(8 + table));
+        let sizes = Sizes { sources: size(5), filter_blocks: size(6), terms: size(7), slots };
         let layout = Self::new(sizes, Secrets { seed: header[2], digest_key: [header[3], header[4]] });
         if layout.header() != header {
             return Err(FormatError::Damaged);

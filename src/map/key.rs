@@ -26,7 +26,29 @@ pub trait Family: Copy {
     /// The three bits after the first `len`.
     fn bits_after(self, len: u8) -> u8;
 
+    #[inline(always)]
+    fn levels(memory: &impl Memory) -> u64 {
+        memory.load(Self::LEVELS) & Self::ALL_LEVELS
+    }
+
     /// Those of the zone's levels that may have a network around this address.
+    #[inline(always)]
+    fn levels_near(self, memory: &impl Memory) -> u64 {
+        let levels = Self::levels(memory);
+        // With one level, the guide would cost a cache miss to save one at most.
+        if levels & levels.wrapping_sub(1) == 0 { levels } else { self.guided(memory, levels) }
+    }
+
+    /// The narrowest first.
+    #[inline(always)]
+    fn anchor_lens(mut levels: u64) -> impl Iterator<Item = u8> {
+        std::iter::from_fn(move || {
+            let level = (levels != 0).then(|| levels.trailing_zeros())?;
+            levels &= levels - 1;
+            Some(Self::anchor_len(level))
+        })
+    }
+
     fn guided(self, memory: &impl Memory, levels: u64) -> u64;
 
     fn guide_word(self) -> usize;
@@ -83,8 +105,8 @@ impl Family for V4 {
 
     #[inline]
     fn anchor(self, len: u8, secrets: &Secrets) -> Anchor {
-        let tag = (1 << 32 | u64::from(self.0)) >> (32 - len);
-        Anchor { table: TableId::V4, hash: scramble(tag, secrets), tag, rest: [0; 2] }
+        let marked = (1 << 32 | u64::from(self.0)) >> (32 - len);
+        Anchor { table: TableId::V4, hash: scramble(marked, secrets), key: marked.into() }
     }
 
     #[inline]
@@ -118,6 +140,16 @@ pub struct V6(pub u128);
 impl V6 {
     /// Levels with an anchor of /32 or longer, which lie within one guide word.
     const GUIDED: u64 = (1 << 25) - 1;
+
+    #[inline]
+    fn table(anchor_len: u8) -> TableId {
+        match anchor_len {
+            ..=48 => TableId::V6To48,
+            49..=64 => TableId::V6To64,
+            65..=124 => TableId::V6To124,
+            _ => TableId::V6Whole,
+        }
+    }
 }
 
 impl Family for V6 {
@@ -138,17 +170,8 @@ impl Family for V6 {
     fn anchor(self, len: u8, secrets: &Secrets) -> Anchor {
         let prefix = self.0.unbounded_shr(u32::from(128 - len));
         let hash = xxh3_64_with_seed(&prefix.to_le_bytes(), secrets.seed.wrapping_add(len.into()));
-        if len < 96 {
-            let marked = 1 << len | prefix;
-            Anchor { table: TableId::V6Short, hash, tag: (marked >> 64) as u64, rest: [marked as u64, 0] }
-        } else {
-            Anchor {
-                table: TableId::V6Long,
-                hash,
-                tag: len.into(),
-                rest: [prefix as u64, (prefix >> 64) as u64],
-            }
-        }
+        // A 1 before the prefix tells its length, but for whole addresses, which have a table to themselves.
+        Anchor { table: Self::table(len), hash, key: 1u128.unbounded_shl(len.into()) | prefix }
     }
 
     #[inline]
@@ -177,8 +200,7 @@ impl Family for V6 {
 pub fn table_of(net: &IpNet) -> TableId {
     match net {
         IpNet::V4(_) => TableId::V4,
-        IpNet::V6(net) if net.prefix_len() < 96 => TableId::V6Short,
-        IpNet::V6(_) => TableId::V6Long,
+        IpNet::V6(net) => V6::table(V6::anchor_len(V6::level(net.prefix_len()))),
     }
 }
 
@@ -188,18 +210,36 @@ pub struct Trail(pub u64);
 
 impl Trail {
     #[inline]
-    pub fn host(name: &[u8], secrets: &Secrets) -> Self {
-        Self(xxh3_64_with_seed(name, secrets.seed))
-    }
-
-    #[inline]
-    pub fn segment(self, segment: &[u8]) -> Self {
-        Self(xxh3_64_with_seed(segment, self.0))
-    }
-
-    #[inline]
     pub fn param(self, param: &[u8]) -> Self {
         Self(xxh3_64_with_seed(param, !self.0))
+    }
+}
+
+/// Gives the trails of ever longer prefixes of one text, in time that is linear in its length.
+pub struct Prefixes {
+    seed: u64,
+    done: usize,
+}
+
+impl Prefixes {
+    /// Up to here, xxh3 is quick enough to start each prefix afresh.
+    const BLOCK: usize = 128;
+
+    #[inline]
+    pub fn new(secrets: &Secrets) -> Self {
+        Self { seed: secrets.seed, done: 0 }
+    }
+
+    #[inline(always)]
+    pub fn trail(&mut self, prefix: &[u8]) -> Trail {
+        loop {
+            let rest = &prefix[self.done..];
+            let hash = xxh3_64_with_seed(&rest[..rest.len().min(Self::BLOCK)], self.seed);
+            if rest.len() <= Self::BLOCK {
+                return Trail(hash);
+            }
+            (self.seed, self.done) = (hash, self.done + Self::BLOCK);
+        }
     }
 }
 
@@ -209,16 +249,16 @@ pub struct Digest(SipHasher24);
 
 impl Digest {
     #[inline]
-    pub fn host(name: &[u8], secrets: &Secrets) -> Self {
+    pub fn new(host_len: usize, secrets: &Secrets) -> Self {
         let mut hasher = SipHasher24::new_with_keys(secrets.digest_key[0], secrets.digest_key[1]);
-        hasher.write_u32(name.len() as u32);
-        hasher.write(name);
+        hasher.write_u64(host_len as u64);
         Self(hasher)
     }
 
+    /// With more of the host and the path after it.
     #[inline]
-    pub fn extend_path(&mut self, segments: &[u8]) {
-        self.0.write(segments);
+    pub fn extend(&mut self, text: &[u8]) {
+        self.0.write(text);
     }
 
     /// Each parameter follows `//`, which no path contains.
@@ -229,11 +269,10 @@ impl Digest {
         self
     }
 
-    /// 97 bits of the digest.
     #[inline]
     pub fn anchor(&self, trail: Trail) -> Anchor {
-        let digest = self.0.finish128();
-        Anchor { table: TableId::Digest, hash: trail.0, tag: digest.h1 >> 31, rest: [digest.h2, 0] }
+        let key = self.0.finish128().as_u128() >> (u128::BITS - TableId::Digest.key_bits());
+        Anchor { table: TableId::Digest, hash: trail.0, key }
     }
 }
 
@@ -241,8 +280,15 @@ impl Digest {
 pub const TOKEN_VARIANT: u8 = 0;
 
 #[inline]
+pub fn token_trail(hash: &TokenHash, secrets: &Secrets) -> Trail {
+    Prefixes::new(secrets).trail(hash)
+}
+
+#[inline]
 pub fn token_anchor(hash: &TokenHash, secrets: &Secrets) -> Anchor {
-    Digest::host(hash, secrets).anchor(Trail::host(hash, secrets))
+    let mut digest = Digest::new(hash.len(), secrets);
+    digest.extend(hash);
+    digest.anchor(token_trail(hash, secrets))
 }
 
 /// A header word of depths has a bit for each depth with entries, and above those, a bit for each

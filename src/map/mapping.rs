@@ -2,28 +2,74 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
 
 use super::memory::{LINE, Memory};
 
-pub struct WritableMapping(MmapRaw);
+/// On x86-64, and on aarch64 with small pages of 4 KiB.
+const HUGE_PAGE: usize = 2 << 20;
+/// Since Linux 6.1. Not every C library names it yet.
+const MADV_COLLAPSE: libc::c_int = 25;
+
+/// A lookup in small pages misses the TLB, which no prefetch can hide. So a mapping starts on the
+/// boundary of a huge page, which the kernel does not see to for files on tmpfs.
+pub struct WritableMapping {
+    start: *mut libc::c_void,
+    words: usize,
+    /// Addresses around the mapping. Dropping them unmaps it too.
+    _room: MmapRaw,
+}
+
+// SAFETY: the pages are reached through atomics alone, and belong to no thread.
+unsafe impl Send for WritableMapping {}
+// SAFETY: as above.
+unsafe impl Sync for WritableMapping {}
 
 impl WritableMapping {
     pub fn of(file: &File) -> io::Result<Self> {
-        MmapOptions::new().map_raw(file).map(Self::new)
+        Self::of_file(file, libc::PROT_READ | libc::PROT_WRITE)
     }
 
     /// Zeroed words that belong to this process alone.
     pub fn anonymous(words: usize) -> io::Result<Self> {
-        MmapOptions::new().len(words * size_of::<u64>()).map_anon().map(|pages| Self::new(pages.into()))
+        Self::new(words, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
     }
 
-    fn new(pages: MmapRaw) -> Self {
-        // Lookups are bound by TLB misses. Only a hint: most file systems have no huge pages.
-        let _ = pages.advise(Advice::HugePage);
-        Self(pages)
+    fn of_file(file: &File, protection: libc::c_int) -> io::Result<Self> {
+        Self::new(
+            file.metadata()?.len() as usize / size_of::<u64>(),
+            protection,
+            libc::MAP_SHARED,
+            file.as_raw_fd(),
+        )
+    }
+
+    fn new(words: usize, protection: libc::c_int, flags: libc::c_int, file: RawFd) -> io::Result<Self> {
+        let len = words * size_of::<u64>();
+        let room = MmapRaw::from(MmapOptions::new().len(len + HUGE_PAGE).no_reserve_swap().map_anon()?);
+        let start = room.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE)).cast();
+        // SAFETY: the pages that are replaced lie within `room`, to which nothing else refers. The
+        // advice is only a hint.
+        unsafe {
+            if len > 0
+                && libc::mmap(start, len, protection, flags | libc::MAP_FIXED, file, 0) == libc::MAP_FAILED
+            {
+                return Err(io::Error::last_os_error());
+            }
+            libc::madvise(start, len, libc::MADV_HUGEPAGE);
+        }
+        Ok(Self { start, words, _room: room })
+    }
+
+    /// Moves a file on tmpfs into huge pages, if the kernel can. For before it has readers, who
+    /// would wait meanwhile.
+    pub fn gather(self) -> Self {
+        // SAFETY: the range is this mapping, and its content stays as it is.
+        unsafe { libc::madvise(self.start, self.words * size_of::<u64>(), MADV_COLLAPSE) };
+        self
     }
 }
 
@@ -32,7 +78,7 @@ impl AsRef<[AtomicU64]> for WritableMapping {
     fn as_ref(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, has this length, and lives as long as `self`. Every
         // process reaches it through atomics alone, and any bits are a valid `AtomicU64`.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<u64>()) }
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.words) }
     }
 }
 
@@ -41,7 +87,7 @@ pub struct Mapping(WritableMapping);
 
 impl Mapping {
     pub fn of(file: &File) -> io::Result<Self> {
-        MmapOptions::new().map_raw_read_only(file).map(|pages| Self(WritableMapping::new(pages)))
+        WritableMapping::of_file(file, libc::PROT_READ).map(Self)
     }
 }
 

@@ -15,18 +15,23 @@ pub const ANY: u32 = 0;
 
 /// A few bits of a parameter, so that a stem with one way on need not try all the others.
 pub fn mark_of(param: &[u8], layout: &Layout) -> u32 {
-    ((xxh3_64_with_seed(param, layout.secrets.seed) >> (64 - Head::TERMS_BITS)) as u32).max(1)
+    ((xxh3_64_with_seed(param, layout.secrets.seed) >> (64 - Head::MAX_TERMS_BITS)) as u32).max(1)
 }
 
 fn anchor(trail: Trail) -> Anchor {
-    Anchor { table: TableId::Stem, hash: trail.0, tag: trail.0 >> 31, rest: [0; 2] }
+    Anchor {
+        table: TableId::Stem,
+        hash: trail.0,
+        key: (trail.0 >> (u64::BITS - TableId::Stem.key_bits())).into(),
+    }
 }
 
 /// The mark of the parameter that follows, if this is a stem; and the steps it took to find out.
 pub fn find(memory: &impl Memory, layout: &Layout, trail: Trail) -> (Option<u32>, usize) {
-    let mut found = None;
-    let searched = layout.table(TableId::Stem).search(memory, &anchor(trail), |_, head| {
-        found = Some(if found.is_none() { head.terms() as u32 } else { ANY });
+    let (table, mut found) = (layout.table(TableId::Stem), None);
+    let searched = table.search(memory, &anchor(trail), |_, head| {
+        found = Some(if found.is_none() { table.terms_of(head) as u32 } else { ANY });
+        true
     });
     (found, searched.steps)
 }
@@ -34,12 +39,13 @@ pub fn find(memory: &impl Memory, layout: &Layout, trail: Trail) -> (Option<u32>
 /// Notes that `param` follows the trail, and says whether that took a slot.
 pub fn add(memory: &impl Memory, layout: &Layout, trail: Trail, param: &[u8]) -> bool {
     let (table, anchor, mark) = (layout.table(TableId::Stem), anchor(trail), mark_of(param, layout));
-    let (head, mut held) = (|mark: u32| Head::new(&anchor, 0, mark as usize, Side::BOTH), false);
+    let (head, mut held) = (|mark: u32| table.new_head(&anchor, 0, mark as usize, Side::BOTH), false);
     let searched = table.search(memory, &anchor, |slot, old| {
         held = true;
         if old != head(mark) {
             table.set_head(memory, slot, head(ANY));
         }
+        true
     });
     searched.free.filter(|_| !held).inspect(|&slot| table.set_head(memory, slot, head(mark))).is_some()
 }

@@ -1,5 +1,7 @@
 //! The terms on which a source holds an entry. Entries share them, so a slot keeps only an index.
 
+use std::net::IpAddr;
+
 use super::memory::{Memory, spread};
 
 /// The expiry, in Unix seconds, of an entry that has none.
@@ -12,6 +14,22 @@ pub enum Effect {
     /// Blocks, but never a loopback, private or link-local client.
     BlockPublic = 2,
     Allow = 3,
+}
+
+impl Effect {
+    #[inline]
+    pub(super) fn spares(self, client: IpAddr) -> bool {
+        self == Self::BlockPublic
+            && match client {
+                IpAddr::V4(v4) => {
+                    v4.is_loopback()
+                        || v4.is_private()
+                        || v4.is_link_local()
+                        || v4.to_bits() >> 22 == 0x6440_0000 >> 22
+                }
+                IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+            }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

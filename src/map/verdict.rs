@@ -1,12 +1,10 @@
 //! What a check asks, what it finds, and the rule that turns the one into a verdict.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 
-use super::lookup::Place;
+use super::nodes::Node;
 use super::terms::{Effect, Terms};
-use crate::entry::{Entry, RequestUrl, TokenHash, Url, UrlBuffers};
+use crate::entry::{Entry, RequestUrl, TokenHash, Url};
 
 /// The values of one check.
 #[derive(Clone, Copy, Default)]
@@ -19,43 +17,59 @@ pub struct Subject<'a> {
     pub token: Option<TokenHash>,
 }
 
+/// Which entry was found, in terms of the value that was looked up. It is one word, because a
+/// structure that is written in small fields and then moved stalls the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Address,
-    Token,
-    Url,
+pub(super) struct Place(u64);
+
+impl Place {
+    /// In the low byte, where a URL has the number of its reading.
+    const NETWORK: u8 = u8::MAX;
+    pub const TOKEN: Self = Self(Self::NETWORK as u64 - 1);
+
+    #[inline]
+    pub fn network(prefix_len: u8) -> Self {
+        Self(u64::from(prefix_len) << 8 | u64::from(Self::NETWORK))
+    }
+
+    #[inline]
+    pub fn url(url: &RequestUrl, node: &Node, variant: u8) -> Self {
+        let (host_len, path_len) = ((url.host_len() - node.start) as u64, (node.end - url.host_len()) as u64);
+        Self(path_len << 32 | host_len << 16 | u64::from(variant) << 8 | u64::from(node.reading))
+    }
 }
+
+/// Indexes into a request's parameters. Boxed, since few matches have any, and a match should be small.
+type Chosen = Option<Box<Box<[usize]>>>;
 
 /// A live entry that covers a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Match {
     pub terms: Terms,
-    kind: Kind,
     place: Place,
+    params: Chosen,
 }
 
 impl Match {
     /// The canonical spelling of the entry, worked out from the subject that it was found for.
     pub fn entry(&self, subject: &Subject<'_>) -> String {
-        let Place { prefix_len, variant, reading, host_start, path_len, ref params } = self.place;
-        match (self.kind, subject) {
-            (Kind::Address, Subject { address: Some(net), .. }) => {
-                Entry::Address(IpNet::new(net.addr(), prefix_len).unwrap_or(*net).trunc()).to_string()
+        let [reading, detail, ..] = self.place.0.to_le_bytes();
+        match subject {
+            Subject { address: Some(net), .. } if reading == Place::NETWORK => {
+                Entry::Address(IpNet::new(net.addr(), detail).unwrap_or(*net).trunc()).to_string()
             }
-            (Kind::Token, Subject { token: Some(hash), .. }) => Entry::Token(hash).to_string(),
-            (Kind::Url, Subject { url: Some((host, target)), .. }) => {
-                let mut buffers = UrlBuffers::default();
-                let url = RequestUrl::new(host, target, &mut buffers);
-                let (host, path) = (
-                    &url.host[host_start as usize..],
-                    &url.readings()[usize::from(reading)][..path_len as usize],
-                );
-                let all = params.as_ref().map(|chosen| (url.params(), chosen));
+            Subject { token: Some(hash), .. } if self.place == Place::TOKEN => Entry::Token(hash).to_string(),
+            Subject { url: Some((host, target)), .. } => {
+                let (host_len, path_len) =
+                    (usize::from((self.place.0 >> 16) as u16), (self.place.0 >> 32) as usize);
+                let url = RequestUrl::new(host, target);
+                let (host, path) = url.reading(reading.into()).split_at(url.host_len());
+                let all = self.params.as_ref().map(|chosen| (url.params(), chosen));
                 Url::spell(
-                    host,
-                    path,
+                    &host[host.len() - host_len..],
+                    &path[..path_len],
                     all.iter().flat_map(|(all, chosen)| chosen.iter().map(|&at| all.get(at))),
-                    variant,
+                    detail,
                 )
             }
             _ => String::new(),
@@ -73,78 +87,54 @@ pub enum Verdict {
 
 /// Weighs what is found for one value after another.
 pub(super) struct Tally<'a> {
-    subject: &'a Subject<'a>,
     now: u64,
     all: Option<&'a mut Vec<Match>>,
-    /// The value being looked up, and how many of its readings have findings.
-    current: (Kind, u8),
-    /// Of each reading: the first entry found, and among its sources the one that holds it longest.
-    readings: [[Option<Match>; 2]; RequestUrl::MAX_READINGS],
-    verdict: Verdict,
+    /// A block and an allow of the current value: the first entry found, and among its sources the
+    /// one that holds it longest.
+    best: [Option<Match>; 2],
+    pub verdict: Verdict,
 }
 
 impl<'a> Tally<'a> {
     #[inline]
-    pub fn new(subject: &'a Subject<'a>, now: u64, mut all: Option<&'a mut Vec<Match>>) -> Self {
+    pub fn new(now: u64, mut all: Option<&'a mut Vec<Match>>) -> Self {
         all.iter_mut().for_each(|all| all.clear());
-        Self {
-            subject,
-            now,
-            all,
-            current: (Kind::Address, 0),
-            readings: Default::default(),
-            verdict: Verdict::Clear,
-        }
+        Self { now, all, best: [None, None], verdict: Verdict::Clear }
     }
 
-    #[inline]
-    pub fn add(&mut self, terms: Terms, place: Place) {
-        let (kind, readings) = &mut self.current;
-        let is_spared =
-            || *kind == Kind::Address && self.subject.address.is_some_and(|net| is_private(net.addr()));
-        if self.now >= terms.expires || terms.effect == Effect::BlockPublic && is_spared() {
+    #[inline(always)]
+    pub fn add(&mut self, terms: Terms, place: Place, params: impl FnOnce() -> Chosen) {
+        if self.now >= terms.expires {
             return;
         }
-        *readings = (*readings).max(place.reading + 1);
-        let best = &mut self.readings[usize::from(place.reading)][usize::from(terms.effect == Effect::Allow)];
-        let found = Match { terms, kind: *kind, place };
+        let found = Match { terms, place, params: params() };
         self.all.iter_mut().for_each(|all| all.push(found.clone()));
-        if best.as_ref().is_none_or(|best| best.place == found.place && best.terms.expires < terms.expires) {
-            *best = Some(found);
-        }
-    }
-
-    /// Turns to the next value, unless the verdict is already in.
-    #[inline]
-    pub fn begin(&mut self, kind: Kind) -> bool {
-        let (_, readings) = std::mem::replace(&mut self.current, (kind, 0));
-        for [block, allow] in &mut self.readings[..readings.into()] {
-            match (block.take(), allow.take(), &self.verdict) {
-                (Some(block), None, Verdict::Clear | Verdict::Allowed(_)) => {
-                    self.verdict = Verdict::Blocked(block)
-                }
-                (Some(_), Some(allow), Verdict::Clear) => self.verdict = Verdict::Allowed(allow),
-                _ => {}
+        match &mut self.best[usize::from(terms.effect == Effect::Allow)] {
+            best @ None => *best = Some(found),
+            Some(best)
+                if (best.place, &best.params) == (place, &found.params)
+                    && best.terms.expires < terms.expires =>
+            {
+                best.terms = terms
             }
+            Some(_) => {}
         }
-        !matches!(self.verdict, Verdict::Blocked(_))
+    }
+
+    /// Ends the current value.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        match (std::mem::take(&mut self.best), &self.verdict) {
+            ([Some(block), None], Verdict::Clear | Verdict::Allowed(_)) => {
+                self.verdict = Verdict::Blocked(block)
+            }
+            ([Some(_), Some(allow)], Verdict::Clear) => self.verdict = Verdict::Allowed(allow),
+            _ => {}
+        }
     }
 
     #[inline]
-    pub fn finish(&mut self) -> Verdict {
-        self.begin(Kind::Url);
-        std::mem::replace(&mut self.verdict, Verdict::Clear)
-    }
-}
-
-fn is_private(client: IpAddr) -> bool {
-    match client {
-        IpAddr::V4(v4) => {
-            v4.is_loopback()
-                || v4.is_private()
-                || v4.is_link_local()
-                || v4.to_bits() >> 22 == 0x6440_0000 >> 22
-        }
-        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.verdict, Verdict::Blocked(_))
     }
 }

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 pub use plan::{Census, Plan};
 
 use super::format;
-use super::key::{self, Digest, Family, Trail, V4, V6};
+use super::key::{self, Digest, Family, Prefixes, V4, V6};
 use super::memory::Memory;
 use super::reader::Map;
 use super::stem;
@@ -39,6 +39,8 @@ pub struct MapWriter<M> {
     /// Until the first publication nobody reads, so there is nothing to stage.
     building: bool,
     staged: Vec<(Anchor, usize)>,
+    /// Room to put a host and a path side by side.
+    url: Vec<u8>,
 }
 
 struct Edit {
@@ -64,6 +66,7 @@ impl<M: Memory> MapWriter<M> {
             entries: 0,
             building: true,
             staged: Vec::new(),
+            url: Vec::new(),
         }
     }
 
@@ -98,7 +101,7 @@ impl<M: Memory> MapWriter<M> {
     /// Whether a rebuild would pay: the map has shrunk, or removals have left stale hints,
     /// saturated counts and vacated slots behind.
     pub fn is_worn(&self) -> bool {
-        self.plan.is_oversized_for(self.holdings()) || self.removals > self.plan.capacity
+        self.plan.is_oversized_for(&self.live) || self.removals > self.plan.capacity
     }
 
     /// The index that terms use for this source.
@@ -166,12 +169,17 @@ impl<M: Memory> MapWriter<M> {
             self.live[id] -= 1;
             self.removals += 1;
             let mut shared = false;
-            table.search(memory, anchor, |_, _| shared = true);
+            if head.has_company() {
+                table.search(memory, anchor, |_, _| {
+                    shared = true;
+                    false
+                });
+            }
             if !shared {
                 layout.filter.remove(memory, anchor.hash);
             }
         }
-        if self.live[TableId::Digest as usize] == 0 && super::lookup::has_urls(memory) {
+        if self.live[TableId::Digest as usize] == 0 && self.map.has_urls() {
             (format::ANY_HOST_DEPTHS..=format::BELOW_LABELS).for_each(|at| memory.store(at, 0));
         }
     }
@@ -182,14 +190,19 @@ impl<M: Memory> MapWriter<M> {
         let table = layout.table(anchor.table);
         let side = if self.building { Side::BOTH } else { Side::of(self.map.generation().wrapping_add(1)) };
         let (mut shared, mut holders, mut same) = (false, 0, None);
-        let searched = table.search(memory, anchor, |slot, head| {
+        let searched = table.search(memory, anchor, |slot, mut head| {
             shared = true;
+            if insert && !head.has_company() {
+                head = head.with_company();
+                table.set_head(memory, slot, head);
+            }
             if head.is_visible(side) && head.variant() == variant {
                 holders += 1;
-                if layout.terms.get(memory, head.terms()) == Some(terms) {
+                if layout.terms.get(memory, table.terms_of(head)) == Some(terms) {
                     same = Some((slot, head));
                 }
             }
+            true
         });
         let slot = match (insert, same, searched.free) {
             (true, None, Some(slot)) => {
@@ -198,7 +211,8 @@ impl<M: Memory> MapWriter<M> {
                 self.used[anchor.table as usize] += usize::from(table.head(memory, slot) == Head::EMPTY);
                 self.live[anchor.table as usize] += 1;
                 self.entries += u64::from(holders == 0);
-                table.fill(memory, slot, anchor, Head::new(anchor, variant, index, side));
+                let head = table.new_head(anchor, variant, index, side);
+                table.fill(memory, slot, anchor, if shared { head.with_company() } else { head });
                 if !shared {
                     layout.filter.insert(memory, anchor.hash);
                 }
@@ -246,16 +260,19 @@ impl<M: Memory> MapWriter<M> {
 
     fn file_url(&mut self, url: &Url<'_>, insert: bool) -> Anchor {
         let Map { memory, layout } = &self.map;
-        let mut trail = url.segments().fold(Trail::host(url.host, &layout.secrets), Trail::segment);
-        let mut digest = Digest::host(url.host, &layout.secrets);
-        digest.extend_path(url.path);
+        self.url.clear();
+        self.url.extend_from_slice(url.host);
+        self.url.extend_from_slice(url.path);
+        let mut trail = Prefixes::new(&layout.secrets).trail(&self.url);
+        let mut digest = Digest::new(url.host.len(), &layout.secrets);
+        digest.extend(&self.url);
         for param in url.params() {
             self.used[TableId::Stem as usize] +=
                 usize::from(insert && stem::add(memory, layout, trail, param));
             (trail, digest) = (trail.param(param), digest.with_param(param));
         }
         if insert {
-            let depth = key::depth_bit(url.segments().count(), url.params().next().is_some());
+            let depth = key::depth_bit(url.depth(), url.params().next().is_some());
             if url.host.is_empty() {
                 memory.set_bits(format::ANY_HOST_DEPTHS, depth);
             } else if url.scope != Scope::Below {

@@ -143,7 +143,7 @@ impl Published {
             Some(writer) => writer.map().generation(),
             None => Predecessor::at(&self.path).map_or(0, |map| map.generation()),
         };
-        let mut writer = MapWriter::new(WritableMapping::of(&file)?, plan, generation);
+        let mut writer = MapWriter::new(WritableMapping::of(&file)?.gather(), plan, generation);
         for source in mapped() {
             let (index, block) = (writer.source(&source.name), change::block_effect(config, &source.name));
             let mut loader = writer.stage();

@@ -1,6 +1,6 @@
 //! Spellings of entries.
 
-use bloom_blocklist::entry::{Cause, MAX_LEN, Parsed};
+use bloom_blocklist::entry::{Cause, MAX_LEN, Parsed, parse_v4};
 
 use crate::support::{BLOCK, build, each_entry, is_blocked, seeds, with};
 
@@ -122,4 +122,53 @@ fn a_canonical_spelling_reads_back_as_the_same_entry() {
         });
     }
     assert!(valid > 10_000, "only {valid} spellings were entries");
+}
+
+#[test]
+fn an_ipv4_address_is_four_decimal_octets_and_nothing_else() {
+    let plainly = |text: &str| {
+        let is_number = |part: &&str| part.len() <= 3 && part.bytes().all(|byte| byte.is_ascii_digit());
+        let octets: Option<Vec<u8>> =
+            text.split('.').map(|part| Some(part).filter(is_number)?.parse().ok()).collect();
+        <[u8; 4]>::try_from(octets?).ok().map(std::net::Ipv4Addr::from)
+    };
+    let parts = [
+        "0", "7", "09", "42", "000", "199", "255", "256", "999", "1000", "", "/", ":", "\0", " 1", "é", "1.1",
+    ];
+    let (mut rng, mut valid) = (fastrand::Rng::with_seed(2), 0);
+    for _ in seeds(300_000) {
+        let choice = if rng.bool() { 7 } else { parts.len() };
+        let text = (0..rng.usize(1..7)).map(|_| parts[rng.usize(..choice)]).collect::<Vec<_>>().join(".");
+        assert_eq!(parse_v4(text.as_bytes()), plainly(&text), "{text:?}");
+        valid += usize::from(plainly(&text).is_some());
+    }
+    assert!(valid > 10_000, "only {valid} were addresses");
+}
+
+/// Requests are scanned and hashed in blocks, so each oddity is tried at every offset.
+#[test]
+fn a_url_is_read_alike_at_every_length() {
+    for len in 1..270 {
+        let name = "a".repeat(len);
+        let entries = [format!("=site.example/{name}/b"), format!(".{name}z.example/{name}")];
+        let writer = build(&with(BLOCK, entries), len as u64);
+        let blocks = |request: String| is_blocked(writer.map(), &request);
+        for rest in ["/b", "//b", "/./b", "/x/../b", "/%62", "%2fb", "/b/", "/b?/c", "/b#/c", "/b//", "/b/."]
+        {
+            assert!(blocks(format!("site.example/{name}{rest}")), "{len} {rest}");
+        }
+        for rest in ["", "/", "b", "/bb", "/b/c", "/.b", "?/b", "#/b", "/B"] {
+            assert!(!blocks(format!("site.example/{name}{rest}")), "{len} {rest}");
+        }
+        for host in ["z.example", "Z.example", "z.example."] {
+            assert!(
+                blocks(format!("{name}{host}/{name}")) && blocks(format!("w.{name}{host}/{name}/x")),
+                "{len}"
+            );
+            assert!(
+                !blocks(format!("w{name}{host}/{name}")) && !blocks(format!("{name}{host}/{name}a")),
+                "{len}"
+            );
+        }
+    }
 }

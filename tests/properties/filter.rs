@@ -1,12 +1,12 @@
 //! The counting filter, and the size of a map.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist::entry::UrlBuffers;
-use bloom_blocklist::map::{Filter, Probes, Subject, WritableMapping};
+use bloom_blocklist::map::{Filter, Plan, Probes, Scratch, Subject, Terms, WritableMapping};
 use fastrand::Rng;
+use itertools::Itertools;
 
-use crate::support::{BLOCK, build, plan, stage, with};
+use crate::support::{BLOCK, build, build_in, census, is_blocked, plan, secrets, stage, with};
 
 #[test]
 fn at_its_design_load_a_million_keys_take_4_mb_and_give_1_percent() {
@@ -45,7 +45,7 @@ fn removed_entries_leave_the_filter() {
     for (client, _) in &entries {
         writer
             .map()
-            .check(&crate::support::subject(client), 0, &mut UrlBuffers::default(), &mut probes)
+            .check(&crate::support::subject(client), 0, &mut Scratch::default(), &mut probes)
             .unwrap();
     }
     assert_eq!((probes.total, probes.hits), (5000, 0));
@@ -60,19 +60,49 @@ fn regular_addresses_spread_as_well_as_random_ones() {
         for number in 100_000..300_000 {
             let subject =
                 Subject { address: Some(std::net::IpAddr::V4(address(number)).into()), ..Subject::default() };
-            writer.map().check(&subject, 0, &mut UrlBuffers::default(), &mut probes).unwrap();
+            writer.map().check(&subject, 0, &mut Scratch::default(), &mut probes).unwrap();
         }
         assert!(probes.false_positives < 1000, "stride {stride}: {probes:?}");
     }
 }
 
 #[test]
-fn a_map_takes_at_most_24_bytes_an_ipv4_address_and_48_a_url() {
+fn a_map_takes_at_most_24_bytes_an_address_and_48_a_url() {
     for count in [100_000, 333_333] {
         let bytes = |spelling: fn(u32) -> String| {
-            plan(&with(BLOCK, (0..count).map(spelling)), 0).words() * 8 / count as usize
+            plan(&with(BLOCK, (0..count).map(spelling)), 0).words() as f64 * 8.0 / f64::from(count)
         };
-        assert!(bytes(|number| Ipv4Addr::from_bits(number).to_string()) < 24);
-        assert!(bytes(|number| format!("site.example/{number}")) < 48);
+        assert!(bytes(|number| Ipv4Addr::from_bits(number).to_string()) < 24.0);
+        let v6 = bytes(|number| {
+            format!(
+                "{}/{}",
+                Ipv6Addr::from_bits(u128::from(number) << 90),
+                [48, 64, 128][number as usize % 3]
+            )
+        });
+        assert!(v6 < 24.0, "{v6}");
+        assert!(bytes(|number| format!("site.example/{number}")) < 48.0);
+    }
+}
+
+/// With no filter to hide behind, and keys that differ only in a few neighbouring bits.
+#[test]
+fn every_bit_of_a_key_counts_in_the_tables() {
+    for (len, expiries) in [32, 48, 52, 64, 68, 124, 128].into_iter().cartesian_product([1, 2000]) {
+        for shift in (128 - len..=116).rev().step_by(7).chain([128 - len]) {
+            let address = |number: u64| Ipv6Addr::from_bits(!(u128::from(number) << shift));
+            let terms = |number: u64| Terms { expires: 1 + number % expiries, ..BLOCK };
+            let is_listed = |number: &u64| number.count_ones().is_multiple_of(2);
+            let entries = (0..4096)
+                .filter(is_listed)
+                .map(|number| (format!("{}/{len}", address(number)), terms(number)));
+            let entries = entries.collect_vec();
+            let plan = Plan::new(&census(&entries), 1, 1.0, secrets(shift)).unwrap();
+            let writer = build_in(WritableMapping::anonymous(plan.words()).unwrap(), plan, &entries);
+            for number in 0..4096 {
+                let client = address(number).to_string();
+                assert_eq!(is_blocked(writer.map(), &client), is_listed(&number), "{client} among /{len}");
+            }
+        }
     }
 }

@@ -5,8 +5,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use bloom_blocklist::entry::UrlBuffers;
-use bloom_blocklist::map::{FormatError, Map, Memory, Probes, Unfinished, Verdict};
+use bloom_blocklist::map::{FormatError, Map, Memory, Probes, Scratch, Unfinished, VERSION, Verdict};
 use itertools::Itertools;
 
 use crate::support::{BLOCK, build, build_in, plan, seeds, subject, with};
@@ -41,7 +40,7 @@ fn any_bytes_behind_the_header_give_an_answer_in_bounded_steps() {
         }
         for subject in REQUESTS.map(subject) {
             let (mut probes, mut matches) = (Probes::default(), Vec::new());
-            let _ = map.confirm(&subject, 0, &mut UrlBuffers::default(), &mut probes, Some(&mut matches));
+            let _ = map.confirm(&subject, 0, &mut Scratch::default(), &mut probes, Some(&mut matches));
             assert!(probes.total < 1000);
             for found in matches {
                 assert!(
@@ -63,9 +62,9 @@ fn each_kind_of_wrong_header_has_its_own_error() {
     };
     assert_eq!(damaged(0, |_| 1), Some(FormatError::Foreign));
     assert_eq!(damaged(0, u64::swap_bytes), Some(FormatError::ByteOrder));
-    assert_eq!(damaged(1, |_| 2), Some(FormatError::Newer(2)));
-    assert_eq!(damaged(1, |_| 0), Some(FormatError::Older(0)));
-    for at in 2..15 {
+    assert_eq!(damaged(1, |_| VERSION + 1), Some(FormatError::Newer(VERSION + 1)));
+    assert_eq!(damaged(1, |_| 1), Some(FormatError::Older(1)));
+    for at in 2..16 {
         assert_eq!(
             (damaged(at, |word| word ^ 1), damaged(at, |_| u64::MAX)),
             (Some(FormatError::Damaged), Some(FormatError::Damaged))
@@ -101,8 +100,7 @@ fn loads(entries: &[String], request: &str) -> (usize, Result<bool, Unfinished>)
         &entries,
     );
     count.set(0);
-    let verdict =
-        writer.map().check(&subject(request), 0, &mut UrlBuffers::default(), &mut Probes::default());
+    let verdict = writer.map().check(&subject(request), 0, &mut Scratch::default(), &mut Probes::default());
     (count.get(), verdict.map(|verdict| matches!(verdict, Verdict::Blocked(_))))
 }
 
@@ -162,7 +160,7 @@ fn entries_that_collide_under_one_secret_do_not_under_another() {
         (0..400_000).map(|number| format!("/{number}")),
     );
     let passes_filter =
-        |map: &Map<_>, path: &String| map.screen(&subject(path), &mut UrlBuffers::default(), None).is_none();
+        |map: &Map<_>, path: &String| map.screen(&subject(path), &mut Scratch::default()).is_none();
     let chosen = all.filter(|path| passes_filter(known.map(), path)).collect_vec();
     let other = build(&with(BLOCK, (0..1000).map(|number| format!("/seed{number}"))), 6);
     assert!(
@@ -199,13 +197,13 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_warm_check_allocates_nothing() {
-    let (writer, mut buffers) = (build(&with(BLOCK, ENTRIES), 0), UrlBuffers::default());
+    let (writer, mut scratch) = (build(&with(BLOCK, ENTRIES), 0), Scratch::default());
     let subjects =
         [REQUESTS[0], REQUESTS[2], REQUESTS[3], "192.0.2.1 UPPER.example/q?a=1&c=%33"].map(subject);
     let mut check_all = || {
         subjects
             .iter()
-            .for_each(|subject| drop(writer.map().check(subject, 0, &mut buffers, &mut Probes::default())))
+            .for_each(|subject| drop(writer.map().check(subject, 0, &mut scratch, &mut Probes::default())))
     };
     check_all();
     let before = ALLOCATIONS.get();

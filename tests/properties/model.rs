@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist::entry::UrlBuffers;
-use bloom_blocklist::map::{Effect, NEVER, Probes, Subject, Terms, Trails, Verdict};
+use bloom_blocklist::map::{Effect, NEVER, Probes, Scratch, Subject, Terms, Verdict};
 use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;
@@ -125,7 +124,8 @@ fn spelled(rules: &[(Rule, Terms)]) -> Vec<(String, Terms)> {
 
 #[test]
 fn verdicts_equal_a_plain_model() {
-    let mut seen = [0; 3];
+    // One scratch for all maps and requests, as a worker has.
+    let (mut seen, scratch) = ([0; 3], &mut Scratch::default());
     for seed in seeds(60) {
         let mut rng = Rng::with_seed(seed);
         let (mut held, mut writer) = (Vec::<(Rule, Terms)>::new(), build(&[], seed));
@@ -191,14 +191,16 @@ fn verdicts_equal_a_plain_model() {
                 let expected = of_kind(true).max(of_kind(false));
                 seen[expected] += 1;
 
-                let (map, buffers, trails) =
-                    (writer.map(), &mut UrlBuffers::default(), &mut Trails::default());
+                let map = writer.map();
                 let subject = Subject {
                     address: Some(request.client.into()),
                     url: Some((request.host.as_bytes(), target.as_bytes())),
                     token: None,
                 };
-                let verdict = map.check(&subject, now, buffers, &mut Probes::default()).unwrap();
+                if rng.bool() {
+                    map.prefetch_url((request.host.as_bytes(), target.as_bytes()), scratch, rng.bool());
+                }
+                let verdict = map.check(&subject, now, scratch, &mut Probes::default()).unwrap();
                 let found = match verdict {
                     Verdict::Clear => 0,
                     Verdict::Allowed(_) => 1,
@@ -206,15 +208,11 @@ fn verdicts_equal_a_plain_model() {
                 };
                 let context = format!("seed {seed}: {} {}{target}", request.client, request.host);
                 assert_eq!(found, expected, "{context}");
-                map.prefetch(&subject, buffers, trails, rng.bool());
-                assert!(
-                    map.screen(&subject, buffers, Some(trails)).is_none() || covering.is_empty(),
-                    "{context}"
-                );
+                assert!(map.screen(&subject, scratch).is_none() || covering.is_empty(), "{context}");
 
                 let alone = [Subject { url: None, ..subject }, Subject { address: None, ..subject }];
                 let matches = alone.iter().flat_map(|subject| {
-                    map.explain(subject, now, buffers)
+                    map.explain(subject, now, scratch)
                         .unwrap()
                         .1
                         .into_iter()

@@ -1,8 +1,8 @@
 //! Maps in plain memory.
 
-use bloom_blocklist::entry::{Entry, Parsed, RequestUrl, UrlBuffers};
+use bloom_blocklist::entry::{Entry, Parsed, RequestUrl};
 use bloom_blocklist::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Secrets, Subject, Terms, Verdict,
+    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms, Verdict,
     WritableMapping,
 };
 
@@ -64,7 +64,7 @@ pub fn subject(request: &str) -> Subject<'_> {
 
 pub fn is_blocked(map: &Map<impl Memory>, request: &str) -> bool {
     matches!(
-        map.check(&subject(request), 0, &mut UrlBuffers::default(), &mut Probes::default()).unwrap(),
+        map.check(&subject(request), 0, &mut Scratch::default(), &mut Probes::default()).unwrap(),
         Verdict::Blocked(_)
     )
 }

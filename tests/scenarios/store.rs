@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use bloom_blocklist::clock;
-use bloom_blocklist::entry::UrlBuffers;
-use bloom_blocklist::map::{Follower, Probes, Subject};
+use bloom_blocklist::map::{Follower, Probes, Scratch, Subject};
 use itertools::Itertools;
 
 use crate::harness::*;
@@ -71,7 +70,7 @@ fn replacing_everything_twenty_times_over_leaves_all_level() {
                     address: Some(std::net::IpAddr::from(rng.u32(..).to_be_bytes()).into()),
                     ..Subject::default()
                 };
-                follower.map().unwrap().check(&subject, 0, &mut UrlBuffers::default(), &mut probes).unwrap();
+                follower.map().unwrap().check(&subject, 0, &mut Scratch::default(), &mut probes).unwrap();
             }
             let (lookup, rate, status) = (
                 started.elapsed() / 1_000_000,

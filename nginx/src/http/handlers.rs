@@ -5,6 +5,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::OnceLock;
 
 use ngx::ffi::*;
 
@@ -21,16 +22,23 @@ pub const CLOSE: ngx_int_t = NGX_HTTP_CLOSE as ngx_int_t;
 
 type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
+/// The rewrite module's handler, which is the same in every configuration.
+static REWRITE: OnceLock<Handler> = OnceLock::new();
+
 /// What this module has found, and taken the place of, in one configuration.
 #[derive(Default)]
 pub struct Hooks {
     pub slots: Option<super::request::Slots>,
-    rewrite: ngx_http_handler_pt,
+    pub prefetch: super::prefetch::Prefetch,
     realip: ngx_http_handler_pt,
 }
 
 impl Hooks {
-    pub fn install(&mut self, core: &mut ngx_http_core_main_conf_t) -> ConfResult<()> {
+    pub fn install(
+        &mut self,
+        core: &mut ngx_http_core_main_conf_t,
+        has_location_checks: bool,
+    ) -> ConfResult<()> {
         let [post_read, server_rewrite, _, rewrite, _, preaccess, ..] = &mut core.phases;
         // SAFETY: each phase has an array of handlers.
         unsafe {
@@ -40,14 +48,19 @@ impl Hooks {
                 let mut handlers = one.handlers.as_slice::<Handler>().iter().copied();
                 handlers.find(|&handler| others.iter().any(|&other| ptr::fn_addr_eq(handler, other)))
             };
-            (self.realip, self.rewrite) = (shared(post_read, preaccess), shared(server_rewrite, rewrite));
-            for (phase, wrapper) in
-                [(server_rewrite, around_rewrite::<true> as Handler), (rewrite, around_rewrite::<false>)]
-            {
-                let handlers = phase.handlers.as_slice_mut::<Handler>().iter_mut();
-                handlers
-                    .filter(|handler| self.rewrite.is_some_and(|own| ptr::fn_addr_eq(**handler, own)))
-                    .for_each(|handler| *handler = wrapper);
+            self.realip = shared(post_read, preaccess);
+            if let Some(own) = shared(server_rewrite, rewrite) {
+                REWRITE.get_or_init(|| own);
+                let wrappers: [Handler; 2] = match has_location_checks {
+                    true => [around_rewrite::<true, true>, around_rewrite::<false, true>],
+                    false => [around_rewrite::<true, false>, around_rewrite::<false, false>],
+                };
+                for (phase, wrapper) in [server_rewrite, rewrite].into_iter().zip(wrappers) {
+                    let handlers = phase.handlers.as_slice_mut::<Handler>().iter_mut();
+                    handlers
+                        .filter(|handler| ptr::fn_addr_eq(**handler, own))
+                        .for_each(|handler| *handler = wrapper);
+                }
             }
             // Last before the access phase is first in it, except that "satisfy any" can neither
             // overrule this handler nor skip it, whichever modules are loaded later.
@@ -60,11 +73,10 @@ impl Hooks {
 #[inline(always)]
 fn refusal(request: Request) -> Option<ngx_int_t> {
     let level = request.level();
-    let prefetched = request.entered().is_some_and(|(_, entered)| ptr::eq(entered.checks(), level.checks()));
     let status = guard(
         Some(INTERNAL_ERROR),
         #[inline(always)]
-        || level.run(request, prefetched),
+        || level.run(request),
     )?;
     // SAFETY: the request is live, and its header has not been sent. No check runs after a
     // refusal, so allowing one more error page cannot make a loop.
@@ -133,29 +145,23 @@ unsafe extern "C" fn on_access(r: *mut ngx_http_request_t) -> ngx_int_t {
     }
 }
 
-unsafe extern "C" fn around_rewrite<const SERVER: bool>(r: *mut ngx_http_request_t) -> ngx_int_t {
+unsafe extern "C" fn around_rewrite<const SERVER: bool, const LOCATIONS_HAVE_CHECKS: bool>(
+    r: *mut ngx_http_request_t,
+) -> ngx_int_t {
     // SAFETY: nginx's own argument.
     let (request, is_error_page) = unsafe { (Request::from_raw(r), (*r).err_status != 0) };
-    let level = request.level();
-    if request.is_main() {
-        if let Some((location, _)) = request.entered().filter(|(_, entered)| entered.has_location_checks)
-            && let Some(status) = belated_refusal(request, location)
-        {
-            return status;
-        }
-        // The earliest that the client is known: the filter's cache miss overlaps nginx's own work.
-        if (SERVER || level.has_location_checks)
-            && guard(
-                false,
-                #[inline(always)]
-                || level.prefetch(request),
-            )
-        {
-            request.enter();
-        }
+    if SERVER {
+        super::prefetch::once_client_is_known(request);
+    }
+    if LOCATIONS_HAVE_CHECKS
+        && request.is_main()
+        && let Some(left) = request.enter()
+        && let Some(status) = belated_refusal(request, left)
+    {
+        return status;
     }
     // SAFETY: this is the call that nginx would have made.
-    let rewrite = || request.hooks().rewrite.map_or(DECLINED, |rewrite| unsafe { rewrite(r) });
+    let rewrite = || REWRITE.get().map_or(DECLINED, |rewrite| unsafe { rewrite(r) });
     let code = if is_error_page { filters::while_rewriting(rewrite) } else { rewrite() };
     if code > OK && code != CLOSE { early_refusal(request).unwrap_or(code) } else { code }
 }

@@ -53,23 +53,20 @@ impl Request {
             .map(|slots| unsafe { (&raw mut (*self.get().variables.add(which(slots))).data).cast() })
     }
 
-    /// Notes that the current server's or location's checks have been prefetched for.
+    /// Notes the current location if it has checks of its own, and returns the one noted before.
     #[inline]
-    pub fn enter(self) {
-        if let Some(place) = self.hidden(|slots| slots.entered) {
-            // SAFETY: the place is this module's own.
-            unsafe { *place = self.get().loc_conf };
-        }
+    pub fn enter(self) -> Option<*mut *mut c_void> {
+        let noted = if self.level().has_location_checks { self.get().loc_conf } else { ptr::null_mut() };
+        // SAFETY: the place is this module's own, and starts null.
+        Some(unsafe { self.hidden::<*mut c_void>(|slots| slots.entered)?.replace(noted) })
+            .filter(|left| !left.is_null())
     }
 
-    /// The configurations, and this module's level, of the last [`Request::enter`].
+    /// The client that the PROXY protocol named.
     #[inline]
-    pub fn entered(self) -> Option<(*mut *mut c_void, &'static Level<Self>)> {
-        // SAFETY: the place starts null, and only `enter` writes it.
-        unsafe {
-            let configurations: *mut *mut c_void = *self.hidden(|slots| slots.entered)?;
-            (!configurations.is_null()).then(|| (configurations, &**slot(configurations, &raw const MODULE)))
-        }
+    pub fn proxied_client(self) -> Option<&'static [u8]> {
+        // SAFETY: a live request has a live connection, which owns the text.
+        unsafe { Some(bytes((*self.get().connection).proxy_protocol.as_ref()?.src_addr)) }
     }
 }
 

@@ -47,14 +47,25 @@ impl Census {
     }
 }
 
-/// Slots that may be used. Past four in five, linear probing slows quickly.
+/// Slots that may be used. Past five in six, linear probing slows quickly.
 pub(super) fn usable(slots: usize) -> usize {
-    slots * 4 / 5
+    slots * 5 / 6
 }
 
-/// Room to grow by 30%, so that the cost of rebuilding stays in proportion to what was added.
-fn with_headroom(count: usize) -> usize {
-    count + count * 3 / 10 + SPARE_SLOTS
+fn slots_for(count: usize) -> usize {
+    count * 6 / 5 + 1
+}
+
+/// Room to grow, so that the cost of rebuilding stays in proportion to what was added. IPv6 has
+/// less, as its slots are the widest.
+fn with_headroom(id: TableId, count: usize) -> usize {
+    let is_v6 = !matches!(id, TableId::V4 | TableId::Digest | TableId::Stem);
+    count + if is_v6 { count / 8 } else { count * 3 / 10 }
+}
+
+fn capacity_for(slots: &[usize; TableId::COUNT]) -> usize {
+    let filtered = &TableId::ALL[..TableId::Stem as usize];
+    SPARE_SLOTS + filtered.iter().map(|&id| with_headroom(id, slots[id as usize])).sum::<usize>()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,15 +87,16 @@ impl Plan {
         secrets: Secrets,
     ) -> Result<Self, TooManyTerms> {
         let holdings = census.holdings();
-        let capacity = with_headroom(holdings);
+        let capacity = capacity_for(&census.slots);
         // A little of the whole goes to each table, so that a large zone is not rebuilt for a few
         // entries of a new kind.
-        let slots_for = |count: usize| (with_headroom(count) + holdings / 256) * 5 / 4 + 1;
+        let spare = SPARE_SLOTS.max(holdings / 256);
         let sizes = Sizes {
             sources: sources + SPARE_SOURCES,
             filter_blocks: Filter::blocks_for(capacity, false_positive_rate),
-            terms: slots_for(census.terms() + holdings / 64 + SPARE_SLOTS).min(1 << Head::TERMS_BITS),
-            slots: census.slots.map(slots_for),
+            terms: slots_for(census.terms() * 13 / 10 + holdings / 50 + 2 * SPARE_SLOTS)
+                .min(1 << Head::MAX_TERMS_BITS),
+            slots: TableId::ALL.map(|id| slots_for(with_headroom(id, census.slots[id as usize]) + spare)),
         };
         if census.terms() > usable(sizes.terms) {
             return Err(TooManyTerms(census.terms()));
@@ -96,7 +108,7 @@ impl Plan {
         self.layout.words
     }
 
-    pub(super) fn is_oversized_for(&self, holdings: usize) -> bool {
-        with_headroom(holdings) * 9 / 8 + SPARE_SLOTS < self.capacity
+    pub(super) fn is_oversized_for(&self, live: &[usize; TableId::COUNT]) -> bool {
+        capacity_for(live) * 9 / 8 + SPARE_SLOTS < self.capacity
     }
 }

@@ -39,7 +39,7 @@ fn wrong_directives_are_refused() {
 fn each_kind_of_bad_map_says_how_to_mend_it() {
     let (site, _updater) = Site::running("");
     let good = std::fs::read(site.path("run/edge.map")).unwrap();
-    let changed = |at: usize| [&good[..at], &[good[at] ^ 2], &good[at + 1..]].concat();
+    let changed = |at: usize| [&good[..at], &[good[at] ^ 0x80], &good[at + 1..]].concat();
     let setup = || NginxSetup::new(&site, "bloom_blocklist_zone edge path=other.map;");
     assert_refused(setup(), "start the updater first");
     for (content, message) in [

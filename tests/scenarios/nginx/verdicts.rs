@@ -126,3 +126,39 @@ fn one_connections_requests_are_never_taken_for_each_other() {
         assert_eq!(client.get("192.0.2.1", host, path).unwrap().status, status, "{host}{path}");
     }
 }
+
+/// The module looks ahead while a header is still being read, and may guess wrong.
+#[test]
+fn no_verdict_rests_on_what_was_seen_before_the_header_ended() {
+    let (site, _updater) = Site::running("");
+    site.ok("add 203.0.113.7 evil.example/kit");
+    let mut setup = NginxSetup::with_zone(&site, Nginx::PLAIN);
+    setup.workers = 1;
+    let nginx = setup.start();
+    assert_eq!(nginx.client().get("192.0.2.1", "not/a/host", "/").unwrap().status, 400);
+    let cases = [
+        ("/kit HTTP/1.1\r\nHost: evil.example", 403),
+        ("/kit HTTP/1.1\r\nHost: good.example", 200),
+        ("/kat HTTP/1.1\r\nHost: evil.example", 200),
+        ("http://evil.example/kit HTTP/1.1\r\nHost: good.example", 403),
+        ("http://good.example/kit HTTP/1.1\r\nHost: evil.example", 200),
+        ("http://evil.example/kit HTTP/1.0", 403),
+        ("/ HTTP/1.1\r\nX-Real-IP: 203.0.113.7\r\nX-Forwarded-For: 192.0.2.1\r\nHost: a", 403),
+        ("/ HTTP/1.1\r\nHost: a\r\nX-Real-IP: 192.0.2.1\r\nX-Forwarded-For: ::1, 203.0.113.7", 200),
+        ("/ HTTP/1.1\r\nHost: a\r\nUser-Agent: b\r\nX-Forwarded-For: ,", 200),
+    ];
+    let finish = |mut client: Client| client.exchange(b"\r\n").unwrap().status;
+    let begin = |head: &str| {
+        let mut client = nginx.client();
+        client.send(format!("GET {head}\r\n").as_bytes()).unwrap();
+        pause(2);
+        client
+    };
+    for ((one, expected), (other, other_expected)) in cases.into_iter().cartesian_product(cases) {
+        let (first, second) = (begin(one), begin(other));
+        assert_eq!((finish(first), finish(second)), (expected, other_expected), "{one}\n{other}");
+    }
+    let early = begin("/new/entry HTTP/1.1\r\nHost: a");
+    site.ok("add /new/entry");
+    assert_eq!(finish(early), 403);
+}

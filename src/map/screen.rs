@@ -1,0 +1,107 @@
+//! The first steps of a check: starting its cache misses, and asking the filter, which clears most requests.
+
+use std::net::IpAddr;
+
+use super::key::{self, Family, V4, V6};
+use super::memory::Memory;
+use super::nodes::{Node, Scratch, Shapes};
+use super::reader::Map;
+use super::stem;
+use super::table::TableId;
+use super::verdict::Subject;
+
+impl<M: Memory> Map<M> {
+    /// Starts fetching what a check of this client will read, so that the cache misses overlap each
+    /// other and the caller's other work.
+    #[inline(always)]
+    pub fn prefetch_address(&self, address: IpAddr, expect_hit: bool) {
+        match address {
+            IpAddr::V4(v4) => self.prefetch_levels(V4(v4.to_bits()), expect_hit),
+            IpAddr::V6(v6) => self.prefetch_levels(V6(v6.to_bits()), expect_hit),
+        }
+    }
+
+    /// The four narrowest, without waiting for the guide: misses side by side cost little more than one.
+    #[inline(always)]
+    fn prefetch_levels<A: Family>(&self, address: A, expect_hit: bool) {
+        self.memory.prefetch(address.guide_word());
+        let levels = A::levels(&self.memory);
+        for len in A::anchor_lens(levels ^ (0..4).fold(levels, |wider, _| wider & wider.wrapping_sub(1))) {
+            let anchor = address.anchor(len, &self.layout.secrets);
+            self.prefetch(anchor.table, anchor.hash, expect_hit);
+        }
+    }
+
+    /// The same for a URL. A check that is given this scratch need not hash the URL again.
+    #[inline(always)]
+    pub fn prefetch_url(&self, url: (&[u8], &[u8]), scratch: &mut Scratch, expect_hit: bool) {
+        if let Some(shapes) = Shapes::of(&self.memory) {
+            scratch.take_up(url, shapes, &self.layout.secrets, |node| {
+                if node.is_stem {
+                    self.layout.table(TableId::Stem).prefetch(&self.memory, node.trail.0);
+                } else {
+                    self.prefetch(TableId::Digest, node.trail.0, expect_hit);
+                }
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, table: TableId, hash: u64, expect_hit: bool) {
+        self.layout.filter.prefetch(&self.memory, hash);
+        if expect_hit {
+            self.layout.table(table).prefetch(&self.memory, hash);
+        }
+    }
+
+    /// The first half of [`Map::check`]: the number of probes, if the filter alone shows that no
+    /// entry covers any value.
+    #[inline(always)]
+    pub fn screen(&self, subject: &Subject<'_>, scratch: &mut Scratch) -> Option<usize> {
+        self.on_one_generation(
+            #[inline(always)]
+            |_| {
+                let mut probes = match subject.address.map(|net| net.addr()) {
+                    Some(IpAddr::V4(v4)) => self.screen_address(V4(v4.to_bits()))?,
+                    Some(IpAddr::V6(v6)) => self.screen_address(V6(v6.to_bits()))?,
+                    None => 0,
+                };
+                if let Some(hash) = &subject.token {
+                    probes += self.lacks(key::token_trail(hash, &self.layout.secrets).0).then_some(1)?;
+                }
+                if let Some(url) = subject.url
+                    && let Some(shapes) = Shapes::of(&self.memory)
+                {
+                    probes += self.screen_url(url, shapes, scratch)?;
+                }
+                Some(probes)
+            },
+        )?
+    }
+
+    #[inline(always)]
+    fn lacks(&self, hash: u64) -> bool {
+        !self.layout.filter.contains(&self.memory, hash)
+    }
+
+    #[inline(always)]
+    fn screen_address<A: Family>(&self, address: A) -> Option<usize> {
+        let (mut probes, mut is_clear) = (0, true);
+        for len in A::anchor_lens(address.levels_near(&self.memory)) {
+            probes += 1;
+            is_clear &= self.lacks(address.anchor(len, &self.layout.secrets).hash);
+        }
+        is_clear.then_some(probes)
+    }
+
+    /// Out of line, so that a zone of addresses runs through as little code as can be.
+    #[inline(never)]
+    fn screen_url(&self, url: (&[u8], &[u8]), shapes: Shapes, scratch: &mut Scratch) -> Option<usize> {
+        scratch.turn_to(url, shapes, &self.layout.secrets);
+        let is_clear = |node: &Node| match node.is_stem {
+            true => stem::find(&self.memory, &self.layout, node.trail).0.is_none(),
+            false => self.lacks(node.trail.0),
+        };
+        scratch.nodes().filter(|nodes| nodes.iter().all(is_clear)).map(<[_]>::len)
+    }
+}
