@@ -11,7 +11,7 @@ use crate::{Args, row};
 fn measure(args: &Args, count: usize) {
     let list = Networks::ipv4(args.ipv4.as_deref(), count);
     let (entries, case) = (list.spellings(), &format!("commands, {} entries", list.all.len()));
-    let site = Site::new("[zones.edge.feeds.feed]\npath = 'feed.txt'");
+    let site = Site::with_tmpfs("[zones.edge.feeds.feed]\npath = 'feed.txt'");
     site.write("feed.txt", lines(&entries, ""));
     site.write("change.json", r#"{"remove": ["192.0.2.0/24"], "add": ["192.0.2.0/25"]}"#);
     let mut rng = fastrand::Rng::with_seed(8);

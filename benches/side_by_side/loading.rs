@@ -38,7 +38,8 @@ fn measure(name: &str, entries: &[String], geo: &[(&str, f64)]) {
         let shares: Vec<_> = geo.iter().map(|(name, geo)| format!("1/{:.1} of {name}", geo / time)).collect();
         row(case, what, milliseconds(time), shares.join("; "));
     };
-    let (site, mut updater) = Site::running("");
+    let site = Site::with_tmpfs("");
+    let mut updater = site.start();
     site.write("list.txt", lines(entries, ""));
     timed("add --file", seconds(|| drop(site.ok("add --file list.txt"))));
     timed(

@@ -1,5 +1,6 @@
 //! This product and its peers, measured in one run. `docs/performance.md` has the method.
 
+mod arena;
 mod commands;
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
@@ -16,6 +17,7 @@ use clap::{Parser, ValueEnum};
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Ipv4,
+    Stock,
     Ipv6,
     Urls,
     Sizes,

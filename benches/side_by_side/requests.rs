@@ -2,224 +2,16 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::harness::{
-    Client, Nginx, NginxSetup, Process, Site, Updater, eventually, free_port, run as execute,
-};
+use crate::arena::{Arena, OURS, report};
+use crate::harness::{Client, NginxSetup, Site};
 use crate::lists::{Networks, Urls, lines};
-use crate::meter::{Port, measure, pin};
+use crate::meter::{Port, measure, median, pin};
 use crate::{Args, Part, row};
-
-const OURS: &str = "bloom-blocklist";
-const BARE: &str = "nginx, whole request";
-const BARE_403: &str = "nginx, whole 403";
-const REFUSE_IF: &str = "{ return 403; }";
-
-/// One nginx with a port for each contender, and the servers that the peers need.
-struct Arena {
-    servers: Vec<Process>,
-    updater: Updater,
-    site: Site,
-    modules: String,
-    http: String,
-    locations: Vec<(&'static str, String)>,
-    haproxy: Option<(u32, [u16; 2])>,
-}
-
-impl Arena {
-    fn new(entries: &[String], check: &str) -> Self {
-        let (site, updater) = Site::running("[zones.quiet]");
-        site.write("list.txt", lines(entries, ""));
-        site.ok("-z edge add --file list.txt");
-        let (servers, modules, http, locations) = Default::default();
-        let mut arena = Self { servers, updater, site, modules, http, locations, haproxy: None };
-        arena.add(OURS, "", &format!("bloom_blocklist edge {check};"));
-        arena
-    }
-
-    fn add(&mut self, name: &'static str, http: &str, server: &str) {
-        self.http += http;
-        self.locations.push((name, server.to_owned()));
-    }
-
-    fn add_geo(&mut self, list: &Networks, ranges: bool) {
-        let (name, file, mode, entries) = if ranges {
-            ("geo, ranges", "ranges", "ranges;", list.ranges())
-        } else {
-            ("geo", "cidr", "", list.spellings())
-        };
-        self.site.write(&format!("{file}.conf"), lines(&entries, " 1;"));
-        self.add(
-            name,
-            &format!("geo ${file} {{ {mode} default 0; include {file}.conf; }}\n"),
-            &format!("if (${file}) {REFUSE_IF}"),
-        );
-    }
-
-    fn add_map(&mut self, source: &str, keys: &[String]) {
-        self.site.write("map.conf", lines(keys, " 1;"));
-        let map = format!(
-            "map_hash_max_size 4194304; map_hash_bucket_size 1024; map {source} $listed {{ default 0; include map.conf; }}\n"
-        );
-        self.add("map, exact only", &map, &format!("if ($listed) {REFUSE_IF}"));
-    }
-
-    /// Both match exactly, so they miss the clients inside listed networks.
-    fn add_lua(&mut self, list: &Networks) {
-        let (port, addresses) = (free_port(), list.all.iter().map(|net| net.network()).collect::<Vec<_>>());
-        let mut redis = Command::new("redis-server");
-        redis.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
-        self.servers.push(Process::spawn(&mut redis, &self.site.path("redis.log")));
-        eventually("Redis listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        let commands: String = addresses.iter().map(|address| format!("SADD listed {address}\r\n")).collect();
-        execute(
-            Command::new("redis-cli").args(["-h", "127.0.0.1", "-p", &port.to_string(), "--pipe"]),
-            commands.as_bytes(),
-        )
-        .ok();
-        pin(self.servers[self.servers.len() - 1].pid(), &[0]);
-
-        self.modules = ["ndk_http", "ngx_http_lua"]
-            .map(|name| format!("load_module /usr/lib/nginx/modules/{name}_module.so;"))
-            .concat();
-        let file = self.site.write("addresses.txt", lines(&addresses, ""));
-        let dictionary = format!(
-            "lua_shared_dict listed {}m; init_by_lua_block {{ for line in io.lines({file:?}) do ngx.shared.listed:set(line, true) end }}\n",
-            16 + addresses.len() / 6000
-        );
-        self.add(
-            "Lua shared dictionary",
-            &dictionary,
-            "access_by_lua_block { if ngx.shared.listed:get(ngx.var.remote_addr) then ngx.exit(403) end }",
-        );
-        let ask = format!(
-            "access_by_lua_block {{ local redis = require('nginx.redis'):new() assert(redis:connect('127.0.0.1', {port}))
-                local listed = assert(redis:sismember('listed', ngx.var.remote_addr)) redis:set_keepalive()
-                if listed == 1 then ngx.exit(403) end }}"
-        );
-        self.add("Lua and Redis (the worker's share)", "", &ask);
-    }
-
-    fn add_haproxy(&mut self) {
-        let ports = [free_port(), free_port()];
-        let frontend = |port, rule| {
-            format!(
-                "frontend f{port}\n bind 127.0.0.1:{port}\n http-request set-src hdr(x-real-ip)\n{rule} http-request return status 200 content-type text/plain string ok\n"
-            )
-        };
-        let (bare, checked) = (
-            frontend(ports[0], ""),
-            frontend(
-                ports[1],
-                " http-request return status 403 content-type text/plain string no if { src -f list.txt }\n",
-            ),
-        );
-        self.site.write(
-            "haproxy.cfg",
-            format!(
-                "global\n nbthread 1\n maxconn 100\ndefaults\n mode http\n timeout client 1h\n{bare}{checked}"
-            ),
-        );
-        let haproxy = Process::spawn(
-            self.site.program("/usr/sbin/haproxy").args(["-f", "haproxy.cfg"]),
-            &self.site.path("haproxy.log"),
-        );
-        eventually("HAProxy listens", || TcpStream::connect(("127.0.0.1", ports[1])).is_ok());
-        self.haproxy = Some((haproxy.pid(), ports));
-        self.servers.push(haproxy);
-    }
-
-    fn start(&self) -> Nginx<'_> {
-        let bare = [
-            (BARE, String::new()),
-            (BARE_403, "return 403;".to_owned()),
-            ("no check (the noise)", String::new()),
-        ];
-        let servers = ('a'..).zip(bare.iter().chain(&self.locations));
-        let servers: String = servers
-            .map(|(port, (_, server))| match server.starts_with("bloom_blocklist") {
-                true => format!("server {{ listen @{port}; {server} location / {{ empty_gif; }} }}\n"),
-                false => format!("server {{ listen @{port}; location / {{ {server} empty_gif; }} }}\n"),
-            })
-            .collect();
-        let metrics = "server { listen @z; location / { bloom_blocklist_metrics; } }";
-        let mut setup = NginxSetup::with_zone(
-            &self.site,
-            &format!("keepalive_timeout 1h; client_header_timeout 1h; {}{servers}{metrics}", self.http),
-        );
-        (setup.workers, setup.modules) = (1, self.modules.clone());
-        setup.start()
-    }
-
-    /// One request in a hundred is listed, or all are.
-    fn compare(
-        &self,
-        nginx: &Nginx<'_>,
-        args: &Args,
-        case: &str,
-        all_listed: bool,
-        request: impl Fn(&mut Rng, bool) -> String,
-    ) {
-        let (worker, bare) = (nginx.workers()[0], if all_listed { BARE_403 } else { BARE });
-        let names = [BARE, BARE_403, "no check (the noise)"]
-            .into_iter()
-            .chain(self.locations.iter().map(|(name, _)| *name));
-        let wanted = ('a'..)
-            .zip(names)
-            .filter(|&(port, name)| name == bare || port > 'c' || port == 'c' && !all_listed);
-        let mut ports: Vec<_> = wanted
-            .map(|(port, name)| {
-                Port::http(name, worker, nginx.setup.port(port), (name != bare).then_some(bare))
-            })
-            .collect();
-        if let Some((pid, [bare, checked])) = self.haproxy {
-            ports.extend([
-                Port::http("HAProxy, whole request", pid, bare, None),
-                Port::http("HAProxy ACL", pid, checked, Some("HAProxy, whole request")),
-            ]);
-        }
-        let mut rng = Rng::with_seed(5);
-        let figures = measure(&mut ports, args.rounds, || {
-            let listed = all_listed || rng.u8(..100) == 0;
-            request(&mut rng, listed)
-        });
-        report(case, &ports, &figures);
-        if !all_listed {
-            let page = nginx.client_of('z').get("192.0.2.1", "site.example", "/").unwrap().body;
-            let [probes, hits, false_positives] = ["probes", "hits", "false_positives"].map(|name| {
-                let prefix = format!("bloom_blocklist_filter_{name}_total{{zone=\"edge\"}} ");
-                page.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse::<f64>().unwrap()
-            });
-            let requests = ports.iter().map(|port| port.requests).max().unwrap() as f64;
-            let per_request =
-                format!("{:.1} probes and {:.3} hits a request", probes / requests, hits / requests);
-            row(
-                case,
-                "the filter's false positives",
-                format!("{:.2}%", 100.0 * false_positives / (probes - hits + false_positives)),
-                per_request,
-            );
-        }
-    }
-}
-
-fn report(case: &str, ports: &[Port], figures: &[f64]) {
-    let ours =
-        ports.iter().zip(figures).find(|(port, _)| port.name == OURS).map_or(f64::NAN, |(_, &figure)| figure);
-    for (port, figure) in ports.iter().zip(figures) {
-        let refused = 100.0 * port.refused as f64 / port.requests as f64;
-        let comparison = match port.bare {
-            Some(_) if port.refused > 0 => format!("{:.1} times ours; {refused:.1}% refused", figure / ours),
-            _ => String::new(),
-        };
-        row(case, port.name, format!("{figure:.0} ns"), comparison);
-    }
-}
 
 fn from_client(list: &Networks) -> impl Fn(&mut Rng, bool) -> String {
     |rng, listed| {
@@ -251,6 +43,49 @@ fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
     arena.compare(&nginx, args, &format!("{case}, all listed"), true, from_client(list));
 }
 
+/// Each contender in an nginx of its own, so that the hooks which the module runs for every server
+/// count too. Where a process's memory happens to lie is worth more than a check, so none lasts.
+fn against_stock(args: &Args, list: &Networks) {
+    const STOCK: &str = "stock nginx, whole request";
+    const STARTS: usize = 15;
+    let arena = Arena::new(&list.spellings(), "");
+    let ranges = arena.site.write("ranges.conf", lines(&list.ranges(), " 1;"));
+    let zone = format!("bloom_blocklist_zone edge path={};", arena.site.path("run/edge.map").display());
+    let contenders = [
+        (STOCK, String::new(), ""),
+        ("stock nginx again (the noise)", String::new(), ""),
+        ("the module and a zone, but no check", zone.clone(), ""),
+        (OURS, format!("{zone} bloom_blocklist edge;"), ""),
+        (
+            "geo, ranges",
+            format!("geo $listed {{ ranges; default 0; include {ranges:?}; }}"),
+            "if ($listed) { return 403; }",
+        ),
+    ];
+    let (sites, mut rng, request) =
+        (contenders.each_ref().map(|_| Site::new("")), Rng::with_seed(9), from_client(list));
+    let (mut runs, mut ports) = (Vec::new(), Vec::new());
+    for _ in 0..STARTS {
+        let start = |((_, http, check), site): (&(_, String, _), _)| {
+            let server = format!("server {{ listen @a; location / {{ {check} empty_gif; }} }}");
+            let mut setup = NginxSetup::new(site, &format!("set_real_ip_from 127.0.0.1; {http} {server}"));
+            (setup.workers, setup.load_module) = (1, http.contains("bloom_blocklist"));
+            setup.start()
+        };
+        let servers: Vec<_> = contenders.iter().zip(&sites).map(start).collect();
+        ports = Vec::from_iter(contenders.iter().zip(&servers).map(|(&(name, ..), nginx)| {
+            Port::http(name, nginx.workers()[0], nginx.setup.port('a'), (name != STOCK).then_some(STOCK))
+        }));
+        runs.push(measure(&mut ports, args.rounds / 4, || {
+            let listed = rng.u8(..100) == 0;
+            request(&mut rng, listed)
+        }));
+    }
+    let figures: Vec<_> =
+        (0..ports.len()).map(|at| median(runs.iter().map(|run| run[at]).collect())).collect();
+    report("IPv4, a process for each", &ports, &figures);
+}
+
 fn urls(args: &Args) {
     let list = Urls::new(args.urls.as_deref(), args.entries);
     let mut arena = Arena::new(&list.spellings, "");
@@ -264,6 +99,10 @@ fn urls(args: &Args) {
     };
     arena.compare(&nginx, args, &case, false, request);
     arena.compare(&nginx, args, &format!("{case}, all listed"), true, request);
+    // With no realip to do, nginx leaves less time between the prefetch and the check.
+    arena.compare(&nginx, args, &format!("{case}, no realip"), false, |rng, listed| {
+        request(rng, listed).replace("X-Real-IP: 192.0.2.1", "Accept: */*")
+    });
 }
 
 /// The same list in two zones, of which one is being changed.
@@ -364,6 +203,9 @@ pub fn run(args: &Args) {
     let ipv4 = || Networks::ipv4(args.ipv4.as_deref(), args.entries);
     if args.wants(Part::Ipv4) {
         addresses(args, "IPv4", &ipv4(), true);
+    }
+    if args.wants(Part::Stock) {
+        against_stock(args, &ipv4());
     }
     if args.wants(Part::Ipv6) {
         addresses(args, "IPv6", &Networks::ipv6(args.ipv6.as_deref(), args.entries), true);

@@ -41,6 +41,7 @@ pub struct Site {
     /// Holds the mounts of [`Site::with_own_mounts`].
     namespace: Option<Process>,
     dir: tempfile::TempDir,
+    tmpfs: Option<tempfile::TempDir>,
 }
 
 impl Site {
@@ -48,8 +49,17 @@ impl Site {
     pub fn new(settings: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("bloom").tempdir().unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        let site = Self { namespace: None, dir };
+        let site = Self { namespace: None, dir, tmpfs: None };
         site.configure("", settings);
+        site
+    }
+
+    /// Its maps are on tmpfs, as they are under `/run`, and its store on a disk.
+    pub fn with_tmpfs(settings: &str) -> Self {
+        let (mut site, tmpfs) = (Self::new(settings), tempfile::tempdir_in("/dev/shm").unwrap());
+        fs::set_permissions(tmpfs.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        std::os::unix::fs::symlink(tmpfs.path(), site.path("run")).unwrap();
+        site.tmpfs = Some(tmpfs);
         site
     }
 
