@@ -11,7 +11,7 @@ use wide::u8x16;
 use super::params::Params;
 use super::url::{MAX_HOST_LEN, Parts, split_port};
 use super::window::{self, is};
-use super::{Cause, parse_address};
+use super::{Cause, parse_address, parse_v4};
 
 const MAX_READINGS: usize = 3;
 
@@ -173,10 +173,17 @@ impl RequestUrl {
 fn is_plain_host(text: &[u8], len: usize) -> bool {
     let is_plain = |lane: u8x16| is(lane & u8x16::splat(0xa0), 0x20) | is(lane, b'_');
     // Capitals, and bytes that are not ASCII, differ from the rest of a name in those two bits.
-    text[..len].last().is_none_or(u8::is_ascii_lowercase)
+    (text[..len].last().is_none_or(u8::is_ascii_lowercase) || is_plain_v4(&text[..len]))
         && (0..len)
             .step_by(window::LEN)
             .all(|at| !window::bits(text, at, is_plain) & window::first(len - at) == 0)
+}
+
+/// No octet has a zero in front.
+#[inline(never)]
+fn is_plain_v4(host: &[u8]) -> bool {
+    let digits = |octet: u8| 1 + usize::from(octet > 9) + usize::from(octet > 99);
+    parse_v4(host).is_some_and(|address| address.octets().map(digits).iter().sum::<usize>() + 3 == host.len())
 }
 
 /// The length of the path in a padded target of `len` bytes, and whether it can be used as it stands.

@@ -4,11 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::format::Layout;
 use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::nodes::{Node, Scratch, Shapes};
-use super::reader::Probes;
+use super::reader::{Map, Probes};
 use super::stem;
 use super::table::{Anchor, Side, TableId};
 use super::terms::Terms;
@@ -17,8 +16,7 @@ use crate::entry::{RequestUrl, Scope, TokenHash, Walk};
 
 /// One attempt, on one generation.
 pub(super) struct Confirm<'a, 't, M> {
-    pub memory: &'a M,
-    pub layout: &'a Layout,
+    pub map: &'a Map<M>,
     pub side: Side,
     pub probes: &'a mut Probes,
     /// Steps left. Below zero, no more is looked up, and what was found means nothing.
@@ -42,7 +40,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
             self.token(hash);
         }
         if let Some(url) = subject.url.filter(|_| !self.tally.is_blocked())
-            && let Some(shapes) = Shapes::of(self.memory)
+            && let Some(shapes) = Shapes::of(&self.map.memory)
         {
             self.url(url, shapes, scratch);
         }
@@ -51,11 +49,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
     #[inline(always)]
     fn may_hold(&mut self, table: TableId, hash: u64) -> bool {
         self.probes.total += 1;
-        let hit = *self.budget >= 0 && self.layout.filter.contains(self.memory, hash);
-        if hit {
-            self.layout.table(table).prefetch(self.memory, hash);
-        }
-        hit
+        *self.budget >= 0 && self.map.may_hold(table, hash)
     }
 
     /// Shows `found` the variant and terms of each entry under the anchor.
@@ -66,12 +60,12 @@ impl<M: Memory> Confirm<'_, '_, M> {
         covers: impl Fn(u8) -> bool,
         found: impl Fn(&mut Tally<'_>, u8, Terms),
     ) {
-        let (table, mut held) = (self.layout.table(anchor.table), false);
-        let searched = table.search(self.memory, anchor, |_, head| {
+        let (table, mut held) = (self.map.layout.table(anchor.table), false);
+        let searched = table.search(&self.map.memory, anchor, |_, head| {
             held = true;
             if head.is_visible(self.side)
                 && covers(head.variant())
-                && let Some(terms) = self.layout.terms.get(self.memory, table.terms_of(head))
+                && let Some(terms) = self.map.layout.terms.get(&self.map.memory, table.terms_of(head))
             {
                 found(self.tally, head.variant(), terms);
             }
@@ -85,8 +79,8 @@ impl<M: Memory> Confirm<'_, '_, M> {
 
     #[inline(always)]
     fn network<A: Family>(&mut self, address: A, prefix_len: u8, client: IpAddr) {
-        for anchor_len in A::anchor_lens(address.levels_near(self.memory)) {
-            let anchor = address.anchor(anchor_len, &self.layout.secrets);
+        for anchor_len in A::anchor_lens(address.levels_near(&self.map.memory)) {
+            let anchor = address.anchor(anchor_len, &self.map.layout.secrets);
             if self.may_hold(anchor.table, anchor.hash) {
                 let len_of = |variant: u8| anchor_len + (variant | 1).ilog2() as u8;
                 self.search(
@@ -108,9 +102,9 @@ impl<M: Memory> Confirm<'_, '_, M> {
 
     #[inline(never)]
     fn token(&mut self, hash: &TokenHash) {
-        if self.may_hold(TableId::Digest, key::token_trail(hash, &self.layout.secrets).0) {
+        if self.may_hold(TableId::Digest, key::token_trail(hash, &self.map.layout.secrets).0) {
             self.search(
-                &key::token_anchor(hash, &self.layout.secrets),
+                &key::token_anchor(hash, &self.map.layout.secrets),
                 |variant| variant == key::TOKEN_VARIANT,
                 |tally, _, terms| tally.add(terms, Place::TOKEN, || None),
             );
@@ -120,7 +114,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
 
     #[inline(never)]
     fn url(&mut self, url: (&[u8], &[u8]), shapes: Shapes, scratch: &mut Scratch) {
-        let secrets = &self.layout.secrets;
+        let secrets = &self.map.layout.secrets;
         scratch.turn_to(url, shapes, secrets);
         let (url, mut reading, mut last) = (scratch.url(), 0, None);
         let mut visit = |node: Node| {
@@ -153,7 +147,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
         });
         let (digest, done) = last.get_or_insert_with(|| {
             (
-                Digest::new(url.host_len() - node.start, &self.layout.secrets),
+                Digest::new(url.host_len() - node.start, &self.map.layout.secrets),
                 Node { end: node.start, ..*node },
             )
         });
@@ -174,11 +168,13 @@ impl<M: Memory> Confirm<'_, '_, M> {
     /// down a trie of stems, which may pass over any parameter of the request.
     #[cold]
     fn query(&mut self, url: &RequestUrl, node: &Node, last: &mut Option<(Digest, Node)>) {
-        let (Some(first_mark), _) = stem::find(self.memory, self.layout, node.trail) else { return };
+        let (Some(first_mark), _) = stem::find(&self.map.memory, &self.map.layout, node.trail) else {
+            return;
+        };
         let (params, digest) = (url.params(), *self.digest(url, node, last));
         let Walk { marks, stems } = &mut *params.walk();
         if marks.is_empty() {
-            marks.extend(params.iter().map(|param| stem::mark_of(param, self.layout)));
+            marks.extend(params.iter().map(|param| stem::mark_of(param, &self.map.layout)));
         }
         stems.clear();
         let mut from = 0;
@@ -203,7 +199,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
                     tally.add(terms, Place::url(url, node, variant), || Some(Box::new(chosen().collect())))
                 });
             }
-            let (mark, steps) = stem::find(self.memory, self.layout, longer);
+            let (mark, steps) = stem::find(&self.map.memory, &self.map.layout, longer);
             *self.budget -= (steps + params.get(next).len() / 64) as isize;
             stems.extend(mark.map(|mark| (next, longer.0, mark)));
             from = next + 1;

@@ -90,14 +90,13 @@ impl<M: Memory> Map<M> {
         probes: &mut Probes,
         mut all: Option<&mut Vec<Match>>,
     ) -> Result<Verdict, Unfinished> {
-        let Self { memory, layout } = self;
         let mut budget = BASE_STEPS
             + subject.url.map_or(0, |(host, target)| STEPS_PER_BYTE * (host.len() + target.len()) as isize);
         loop {
             let mut tally = Tally::new(now, all.as_deref_mut());
             let steady = self.on_one_generation(|generation| {
                 let side = Side::of(generation);
-                Confirm { memory, layout, side, probes, budget: &mut budget, tally: &mut tally }
+                Confirm { map: self, side, probes, budget: &mut budget, tally: &mut tally }
                     .subject(subject, scratch);
             });
             if budget < 0 {

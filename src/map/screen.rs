@@ -10,6 +10,10 @@ use super::stem;
 use super::table::TableId;
 use super::verdict::Subject;
 
+const PREFETCHED_LEVELS: usize = 6;
+/// So many of the narrowest levels in use hold nearly all entries of a real list.
+const LIKELY_LEVELS: usize = 3;
+
 impl<M: Memory> Map<M> {
     /// Starts fetching what a check of this client will read, so that the cache misses overlap each
     /// other and the caller's other work.
@@ -21,14 +25,13 @@ impl<M: Memory> Map<M> {
         }
     }
 
-    /// The four narrowest, without waiting for the guide: misses side by side cost little more than one.
+    /// The narrowest levels, without waiting for the guide: misses side by side cost little more than one.
     #[inline(always)]
     fn prefetch_levels<A: Family>(&self, address: A, expect_hit: bool) {
         self.memory.prefetch(address.guide_word());
-        let levels = A::levels(&self.memory);
-        for len in A::anchor_lens(levels ^ (0..4).fold(levels, |wider, _| wider & wider.wrapping_sub(1))) {
+        for (index, len) in (0..PREFETCHED_LEVELS).zip(A::anchor_lens(A::levels(&self.memory))) {
             let anchor = address.anchor(len, &self.layout.secrets);
-            self.prefetch(anchor.table, anchor.hash, expect_hit);
+            self.prefetch(anchor.table, anchor.hash, expect_hit && index < LIKELY_LEVELS);
         }
     }
 
@@ -67,7 +70,9 @@ impl<M: Memory> Map<M> {
                     None => 0,
                 };
                 if let Some(hash) = &subject.token {
-                    probes += self.lacks(key::token_trail(hash, &self.layout.secrets).0).then_some(1)?;
+                    probes += (!self
+                        .may_hold(TableId::Digest, key::token_trail(hash, &self.layout.secrets).0))
+                    .then_some(1)?;
                 }
                 if let Some(url) = subject.url
                     && let Some(shapes) = Shapes::of(&self.memory)
@@ -79,9 +84,14 @@ impl<M: Memory> Map<M> {
         )?
     }
 
+    /// Asks the filter, and on a hit starts fetching the table.
     #[inline(always)]
-    fn lacks(&self, hash: u64) -> bool {
-        !self.layout.filter.contains(&self.memory, hash)
+    pub(super) fn may_hold(&self, table: TableId, hash: u64) -> bool {
+        let hit = self.layout.filter.contains(&self.memory, hash);
+        if hit {
+            self.layout.table(table).prefetch(&self.memory, hash);
+        }
+        hit
     }
 
     #[inline(always)]
@@ -89,7 +99,8 @@ impl<M: Memory> Map<M> {
         let (mut probes, mut is_clear) = (0, true);
         for len in A::anchor_lens(address.levels_near(&self.memory)) {
             probes += 1;
-            is_clear &= self.lacks(address.anchor(len, &self.layout.secrets).hash);
+            let anchor = address.anchor(len, &self.layout.secrets);
+            is_clear &= !self.may_hold(anchor.table, anchor.hash);
         }
         is_clear.then_some(probes)
     }
@@ -100,7 +111,7 @@ impl<M: Memory> Map<M> {
         scratch.turn_to(url, shapes, &self.layout.secrets);
         let is_clear = |node: &Node| match node.is_stem {
             true => stem::find(&self.memory, &self.layout, node.trail).0.is_none(),
-            false => self.lacks(node.trail.0),
+            false => !self.may_hold(TableId::Digest, node.trail.0),
         };
         scratch.nodes().filter(|nodes| nodes.iter().all(is_clear)).map(<[_]>::len)
     }
