@@ -94,7 +94,8 @@ fn start_log() {
         env_logger::Env::new().filter_or("BLOOM_BLOCKLIST_LOG", "bloom_blocklist=info"),
     )
     .format(move |out, record| {
-        let message = escape_controls(&record.args().to_string());
+        let message = record.args().to_string();
+        let message = escape_controls(&message);
         match journal {
             true => writeln!(out, "<{}>{message}", [3, 4, 6, 7, 7][record.level() as usize - 1]),
             false => writeln!(out, "{} {:5} {message}", out.timestamp_millis(), record.level()),

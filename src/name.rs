@@ -8,8 +8,9 @@ pub const MAX_LEN: usize = 63;
 )]
 pub struct InvalidName(String);
 
+#[inline]
 pub fn is_name_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)
+    byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-') | (byte == b'.')
 }
 
 pub fn validate(name: &str) -> Result<&str, InvalidName> {

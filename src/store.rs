@@ -10,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +72,7 @@ impl Store {
             File::options().append(true).create(true).mode(0o600).open(path)?;
             sync_parent(path)?;
         }
-        let connection = Connection::open(path)?;
+        let connection = connect(path, OpenFlags::default())?;
         if !has_schema(&connection)? {
             connection.execute_batch(&format!(
                 "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT"
@@ -87,7 +88,7 @@ impl Store {
 
     /// One consistent view of the store, which holds up no change.
     pub fn snapshot(path: &Path) -> Result<Snapshot> {
-        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.execute_batch("BEGIN")?;
         Ok(Snapshot { sources: read_sources(&connection)?, connection })
     }
@@ -163,6 +164,13 @@ impl Store {
         *self = Self::open(&self.path)?;
         Ok(())
     }
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
+    let connection = Connection::open_with_flags(path, flags)?;
+    // Or SQLite compiles a search again for each key, in the hope of a better plan.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(connection)
 }
 
 fn sibling(path: &Path, suffix: &str) -> PathBuf {

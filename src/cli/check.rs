@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde::Serialize;
 
 use super::args::Check;
@@ -18,7 +18,7 @@ use crate::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
 use crate::record::entry_set;
 use crate::store::Action;
 
-const ANSWERS_A_BATCH: usize = 1 << 16;
+const ANSWERS_A_BATCH: usize = 1 << 14;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -113,7 +113,8 @@ impl Checker {
             }));
         }
         if answer.claims.len() > 1 {
-            answer.claims = answer.claims.into_iter().unique_by(identity).collect();
+            let distinct = answer.claims.iter().unique_by(|claim| identity(claim));
+            answer.claims = distinct.cloned().collect();
         }
         Ok(answer)
     }
@@ -124,8 +125,8 @@ fn is_request(text: &[u8]) -> bool {
         || memchr::memmem::find(text, b"://").is_some() && RequestUrl::split(text).is_some()
 }
 
-fn identity(claim: &Claim) -> (String, String, bool) {
-    (claim.entry.clone(), claim.source.clone(), claim.action == Action::Allow)
+fn identity(claim: &Claim) -> (&str, &str, bool) {
+    (&claim.entry, &claim.source, claim.action == Action::Allow)
 }
 
 /// Returns whether any value is blocked.
@@ -172,48 +173,47 @@ struct AnswerJson<'a> {
 
 impl Report<'_> {
     fn write(&mut self, answers: &mut Vec<Answer>, out: &mut impl Write) -> Result<()> {
-        let (details, now) = (self.details(answers)?, clock::now());
-        for Answer { input, outcome, claims } in answers.drain(..) {
-            self.any_blocked |= outcome == Outcome::Blocked;
-            let detailed = claims.iter().flat_map(|claim| {
-                details.get(&identity(claim)).map_or(std::slice::from_ref(claim), Vec::as_slice)
+        let (details, now, mut rows) = (self.details(answers), clock::now(), Vec::new());
+        let mut by_identity = HashMap::<_, Vec<_>>::with_capacity(details.len());
+        details.iter().for_each(|claim| by_identity.entry(identity(claim)).or_default().push(claim));
+        for Answer { input, outcome, claims } in &*answers {
+            self.any_blocked |= *outcome == Outcome::Blocked;
+            let detailed = claims.iter().flat_map(|claim| match by_identity.get(&identity(claim)) {
+                Some(details) => Either::Left(details.iter().copied()),
+                None => Either::Right(std::iter::once(claim)),
             });
             if self.json {
                 output::json_line(
                     out,
                     &AnswerJson {
-                        input: &input,
+                        input,
                         verdict: outcome.as_str(),
                         matches: detailed.map(Into::into).collect(),
                     },
                 )?;
             } else {
-                writeln!(out, "{:7}  {}", outcome.as_str(), crate::entry::escape_controls(&input))?;
-                output::table(
-                    out,
-                    "         by ",
-                    &detailed.map(|claim| output::claim_row(claim, now)).collect_vec(),
-                )?;
+                writeln!(out, "{:7}  {}", outcome.as_str(), crate::entry::escape_controls(input))?;
+                rows.clear();
+                rows.extend(detailed.map(|claim| output::claim_row(claim, now)));
+                output::table(out, "         by ", &rows)?;
             }
         }
+        answers.clear();
         Ok(())
     }
 
-    fn details(&mut self, answers: &[Answer]) -> Result<HashMap<(String, String, bool), Vec<Claim>>> {
+    fn details(&mut self, answers: &[Answer]) -> Vec<Claim> {
         let spellings =
             answers.iter().flat_map(|answer| &answer.claims).map(|claim| &claim.entry).collect_vec();
         let (true, Ok(entries)) = (self.daemon_is_up && !spellings.is_empty(), entry_set(&spellings, true))
         else {
-            return Ok(HashMap::new());
+            return Vec::new();
         };
         let request = Request::Explain { zone: self.target.zone.clone(), entries };
-        let claims = control::ask::<Vec<Claim>>(&self.target.socket(), &request).unwrap_or_else(|error| {
+        control::ask(&self.target.socket(), &request).unwrap_or_else(|error| {
             self.daemon_is_up = false;
             let _ = writeln!(std::io::stderr(), "note: no reasons are shown, because {error:#}");
             Vec::new()
-        });
-        let mut details = HashMap::<_, Vec<_>>::with_capacity(claims.len());
-        claims.into_iter().for_each(|claim| details.entry(identity(&claim)).or_default().push(claim));
-        Ok(details)
+        })
     }
 }

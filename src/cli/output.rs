@@ -1,5 +1,6 @@
 //! Tables for people, and JSON for scripts.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -12,29 +13,29 @@ use crate::entry::escape_controls;
 const MAX_WIDTH: usize = 48;
 
 /// Writes aligned columns. Cells may hold anyone's text.
-pub fn table(out: &mut impl Write, indent: &str, rows: &[Vec<String>]) -> io::Result<()> {
+pub fn table<const N: usize>(
+    out: &mut impl Write,
+    indent: &str,
+    rows: &[[impl AsRef<str>; N]],
+) -> io::Result<()> {
     let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| cell.chars().count())
-            .filter(|&width| width <= MAX_WIDTH)
-            .max()
+        let widths = rows.iter().map(|row| row[column].as_ref().chars().count());
+        widths.filter(|&width| width <= MAX_WIDTH).max().unwrap_or(0)
     };
-    let widths: Vec<_> =
-        (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(|column| width(column).unwrap_or(0)).collect();
+    let (widths, mut line) = (std::array::from_fn::<_, N, _>(width), String::with_capacity(128));
     for row in rows {
-        let line: String = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, &width)| format!("{:width$}  ", escape_controls(cell)))
-            .collect();
-        writeln!(out, "{indent}{}", line.trim_end())?;
+        line.replace_range(.., indent);
+        for (cell, width) in row.iter().map(|cell| escape_controls(cell.as_ref())).zip(widths) {
+            line.push_str(&cell);
+            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.chars().count()) + 2));
+        }
+        writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
 }
 
-pub fn row<const N: usize>(cells: [&dyn std::fmt::Display; N]) -> Vec<String> {
-    cells.map(ToString::to_string).to_vec()
+pub fn row<const N: usize>(cells: [&dyn std::fmt::Display; N]) -> [String; N] {
+    cells.map(ToString::to_string)
 }
 
 pub fn count(number: u64, one: &str, many: &str) -> String {
@@ -45,17 +46,20 @@ pub fn entries(number: u64) -> String {
     count(number, "entry", "entries")
 }
 
-pub fn claim_row(claim: &Claim, now: u64) -> Vec<String> {
-    let expiry = claim.expires.map_or_else(
-        || "never expires".to_owned(),
-        |expires| format!("expires {}", clock::relative(expires, now)),
-    );
-    let record = claim
-        .record
-        .iter()
-        .map(|(key, partition, offset)| format!("(key {key}, partition {partition}, offset {offset})"));
-    let notes = Some(claim.reason.clone()).filter(|reason| !reason.is_empty()).into_iter().chain(record);
-    row([&claim.entry, &claim.action.as_str(), &claim.source, &expiry, &itertools::join(notes, " ")])
+pub fn claim_row(claim: &Claim, now: u64) -> [Cow<'_, str>; 5] {
+    let Claim { entry, action, source, reason, expires, record } = claim;
+    let expiry = expires.map(|expires| format!("expires {}", clock::relative(expires, now)).into());
+    let notes = record.as_ref().map(|(key, partition, offset)| {
+        let space = if reason.is_empty() { "" } else { " " };
+        format!("{reason}{space}(key {key}, partition {partition}, offset {offset})").into()
+    });
+    [
+        entry.into(),
+        action.as_str().into(),
+        source.into(),
+        expiry.unwrap_or("never expires".into()),
+        notes.unwrap_or(reason.into()),
+    ]
 }
 
 #[derive(Serialize)]

@@ -27,20 +27,21 @@ pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
         let sets: Vec<EntrySet> = control::call(&target.socket(), &request)?.try_collect()?;
         return write_keys(sets.iter().map(EntrySet::keys).kmerge().dedup(), out);
     }
-    let (mut rows, now) = (Vec::new(), clock::now());
-    for claims in control::call::<Vec<Claim>>(&target.socket(), &request)? {
-        for claim in &claims? {
-            if args.json {
-                output::json_line(out, &ClaimJson::from(claim))?;
-            } else {
-                rows.push(output::claim_row(claim, now));
-            }
+    let (mut held, now) = (Vec::new(), clock::now());
+    let mut write = |claims: Vec<Claim>| match args.json {
+        true => claims.iter().try_for_each(|claim| output::json_line(out, &ClaimJson::from(claim))),
+        false => {
+            output::table(out, "", &claims.iter().map(|claim| output::claim_row(claim, now)).collect_vec())
         }
-        if rows.len() > 1000 {
-            output::table(out, "", &std::mem::take(&mut rows))?;
+    };
+    for claims in control::call::<Vec<Claim>>(&target.socket(), &request)? {
+        // Small sources share one table, so that their columns line up.
+        held.append(&mut claims?);
+        if held.len() > 1000 {
+            write(std::mem::take(&mut held))?;
         }
     }
-    Ok(output::table(out, "", &rows)?)
+    Ok(write(held)?)
 }
 
 fn write_keys<'a>(keys: impl Iterator<Item = &'a [u8]>, out: &mut impl Write) -> Result<()> {

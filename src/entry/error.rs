@@ -1,5 +1,7 @@
 //! Why a spelling is not an entry.
 
+use std::borrow::Cow;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
     #[error("it is empty")]
@@ -73,13 +75,13 @@ pub fn quote(text: &[u8]) -> String {
 /// The same for a sentence that may have someone's text in it.
 pub fn printable(text: &str) -> String {
     let (shown, more) = abridge(text.as_bytes(), 400);
-    escape_controls(&shown) + more
+    escape_controls(&shown).into_owned() + more
 }
 
 /// Leaves nothing that could start a line in a log, or drive a terminal.
-pub fn escape_controls(text: &str) -> String {
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
     if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-        return text.to_owned();
+        return text.into();
     }
     let escape = |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
     text.chars().map(escape).collect()

@@ -50,11 +50,11 @@ impl<'a> Url<'a> {
     }
 
     pub(super) fn from_key(key: &'a [u8]) -> Option<Self> {
-        let (host, rest) = split_once(key, 0);
-        let (&variant, mut params) = rest?.split_first()?;
+        let (host, rest) = key.split_at(memchr::memchr(0, key)?);
+        let (&variant, mut params) = rest[1..].split_first()?;
         let path = take_counted(&mut params)?;
         let (scope, exact) = split_variant(variant)?;
-        host.iter().all(is_host_byte).then_some(Self { host, scope, path, exact, params })
+        is_host(host).then_some(Self { host, scope, path, exact, params })
     }
 
     pub(super) fn write_key(&self, key: &mut Vec<u8>) {
@@ -316,6 +316,8 @@ fn check_bare_host(name: &[u8], scope: Scope) -> Result<(), Cause> {
     }
 }
 
-fn is_host_byte(byte: &u8) -> bool {
-    crate::name::is_name_byte(*byte) || b"[:]".contains(byte)
+/// With no early exit, so that it is compiled to test many bytes at once.
+fn is_host(host: &[u8]) -> bool {
+    let is_of_address = |byte: u8| (byte == b'[') | (byte == b':') | (byte == b']');
+    host.iter().fold(true, |all, &byte| all & (crate::name::is_name_byte(byte) | is_of_address(byte)))
 }

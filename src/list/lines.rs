@@ -93,7 +93,7 @@ impl Reader {
             }
         } else if token_text(line).is_some() {
             out.entry(line);
-        } else if self.nginx.is_in_block() || nginx::opens_list_block(line) {
+        } else if self.nginx.is_in_block() || !rest.is_empty() && nginx::opens_list_block(line) {
             self.nginx.line(line, out)?;
         } else if is_adblock_rule(line) {
             self.adblock(line, out);
@@ -216,6 +216,11 @@ impl LineFormat for Reader {
 
 /// The entry ends at a space, or at a separator that cannot be part of a path.
 pub fn first_field(line: &[u8]) -> (&[u8], &[u8]) {
+    // Most lines have neither, and with no early exit this tests many bytes at once.
+    let may_end = |byte: u8| (byte <= b'#') | (byte == b',') | (byte == b';') | (byte == b'|');
+    if !line.iter().fold(false, |any, &byte| any | may_end(byte)) {
+        return (line, &[]);
+    }
     let word = words(line).next().unwrap_or(line);
     let cut = word.iter().position(|byte| b",;|#".contains(byte)).filter(|&at| {
         let head = &word[..at];
@@ -260,9 +265,10 @@ pub fn labelled_range(line: &[u8]) -> Option<&[u8]> {
 }
 
 pub fn is_adblock_rule(line: &[u8]) -> bool {
-    let word = words(line).next().unwrap_or(line);
-    let hides_elements = memchr::memchr(b'#', word).is_some_and(|at| {
-        !word[..at].contains(&b'/')
+    let hides_elements = memchr::memchr(b'#', line).is_some_and(|at| {
+        let word = words(line).next().unwrap_or(line);
+        at < word.len()
+            && !word[..at].contains(&b'/')
             && matches!(word[at + 1..], [b'#', _, ..] | [b'@' | b'?' | b'$' | b'%', b'#' | b'?' | b'$', ..])
     });
     line.starts_with(b"|") || line.starts_with(b"@@") || hides_elements

@@ -176,7 +176,8 @@ impl Feed<'_> {
     }
 
     fn conclude(&self, outcome: Result<String>, order: Option<Order>) {
-        let error = outcome.as_ref().err().map(|error| entry::escape_controls(&format!("{error:#}")));
+        let error =
+            outcome.as_ref().err().map(|error| entry::escape_controls(&format!("{error:#}")).into_owned());
         let mut is_news = false;
         if !self.post.is_stopped() {
             self.post.zone.note(&self.post.name, |activity| {
