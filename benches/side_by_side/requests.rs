@@ -103,6 +103,10 @@ fn urls(args: &Args) {
     arena.compare(&nginx, args, &format!("{case}, no realip"), false, |rng, listed| {
         request(rng, listed).replace("X-Real-IP: 192.0.2.1", "Accept: */*")
     });
+    arena.compare(&nginx, args, &format!("{case}, with escapes"), false, |rng, listed| {
+        let escapes = if listed { "" } else { "/caf%C3%A9%20menu" };
+        request(rng, listed).replace(" HTTP/1.1", &format!("{escapes} HTTP/1.1"))
+    });
 }
 
 /// The same list in two zones, of which one is being changed.

@@ -74,17 +74,21 @@ impl RequestUrl {
         let host = start..self.text.len();
         (self.host_len, self.reading_count) = (host.len(), 0);
         self.decoded.clear();
-        self.decoded.extend(percent_decode(path));
-        let climbs = self.decoded.split(|&byte| byte == b'/').any(|segment| segment == b"..");
-        for &dots in &[Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged][..if climbs { 3 } else { 1 }] {
+        let (plain, escaped) = path.split_at(memchr::memchr(b'%', path).unwrap_or(path.len()));
+        self.decoded.extend_from_slice(plain);
+        self.decoded.extend(percent_decode(escaped));
+        for dots in [Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged] {
             self.path.clear();
-            write_path(&self.decoded, dots, &mut self.path);
+            let climbs = write_path(&self.decoded, dots, &mut self.path);
             if !(0..self.reading_count).any(|index| self.reading(index)[host.len()..] == self.path) {
                 let start = self.text.len();
                 self.text.extend_from_within(host.clone());
                 self.text.extend_from_slice(&self.path);
                 self.readings[self.reading_count] = start..self.text.len();
                 self.reading_count += 1;
+            }
+            if !climbs {
+                break;
             }
         }
         self.pad();
@@ -239,10 +243,12 @@ pub(super) enum Dots {
     ResolveUnmerged,
 }
 
-/// Appends the segments of a decoded path, each after a slash, with no empty one.
-pub(super) fn write_path(decoded: &[u8], dots: Dots, out: &mut Vec<u8>) {
-    let root = out.len();
+/// Appends the segments of a decoded path, each after a slash, with no empty one. Says whether
+/// any was `..`.
+pub(super) fn write_path(decoded: &[u8], dots: Dots, out: &mut Vec<u8>) -> bool {
+    let (root, mut climbs) = (out.len(), false);
     for segment in decoded.split(|&byte| byte == b'/') {
+        climbs |= segment == b"..";
         match segment {
             b"." => {}
             b"" if dots != Dots::ResolveUnmerged => {}
@@ -259,4 +265,5 @@ pub(super) fn write_path(decoded: &[u8], dots: Dots, out: &mut Vec<u8>) {
         out.dedup_by(|next, previous| (*previous, *next) == (b'/', b'/'));
         out.pop_if(|last| *last == b'/');
     }
+    climbs
 }

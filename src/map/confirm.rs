@@ -79,23 +79,27 @@ impl<M: Memory> Confirm<'_, '_, M> {
 
     #[inline(always)]
     fn network<A: Family>(&mut self, address: A, prefix_len: u8, client: IpAddr) {
-        for anchor_len in A::anchor_lens(address.levels_near(&self.map.memory)) {
-            let anchor = address.anchor(anchor_len, &self.map.layout.secrets);
-            if self.may_hold(anchor.table, anchor.hash) {
-                let len_of = |variant: u8| anchor_len + (variant | 1).ilog2() as u8;
-                self.search(
-                    &anchor,
-                    |variant| {
-                        len_of(variant) <= prefix_len
-                            && variant == address.variant(anchor_len, len_of(variant))
-                    },
-                    |tally, variant, terms| {
-                        if !terms.effect.spares(client) {
-                            tally.add(terms, Place::network(len_of(variant)), || None);
-                        }
-                    },
-                );
-            }
+        let secrets = &self.map.layout.secrets;
+        let anchor_at = |level| address.anchor(A::anchor_len(level), secrets);
+        // All are asked before any is searched, so that the tables' cache misses overlap.
+        let hits = key::levels_in(address.levels_near(&self.map.memory)).fold(0, |hits, level| {
+            let anchor = anchor_at(level);
+            hits | u64::from(self.may_hold(anchor.table, anchor.hash)) << level
+        });
+        for level in key::levels_in(hits) {
+            let anchor_len = A::anchor_len(level);
+            let len_of = |variant: u8| anchor_len + (variant | 1).ilog2() as u8;
+            self.search(
+                &anchor_at(level),
+                |variant| {
+                    len_of(variant) <= prefix_len && variant == address.variant(anchor_len, len_of(variant))
+                },
+                |tally, variant, terms| {
+                    if !terms.effect.spares(client) {
+                        tally.add(terms, Place::network(len_of(variant)), || None);
+                    }
+                },
+            );
         }
         self.tally.settle();
     }

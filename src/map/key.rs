@@ -39,16 +39,6 @@ pub trait Family: Copy {
         if levels & levels.wrapping_sub(1) == 0 { levels } else { self.guided(memory, levels) }
     }
 
-    /// The narrowest first.
-    #[inline(always)]
-    fn anchor_lens(mut levels: u64) -> impl Iterator<Item = u8> {
-        std::iter::from_fn(move || {
-            let level = (levels != 0).then(|| levels.trailing_zeros())?;
-            levels &= levels - 1;
-            Some(Self::anchor_len(level))
-        })
-    }
-
     fn guided(self, memory: &impl Memory, levels: u64) -> u64;
 
     fn guide_word(self) -> usize;
@@ -65,6 +55,16 @@ pub trait Family: Copy {
     fn variant(self, anchor_len: u8, len: u8) -> u8 {
         (8 | self.bits_after(anchor_len)) >> (3 - (len - anchor_len))
     }
+}
+
+/// The narrowest first.
+#[inline(always)]
+pub fn levels_in(mut levels: u64) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let level = (levels != 0).then(|| levels.trailing_zeros())?;
+        levels &= levels - 1;
+        Some(level)
+    })
 }
 
 /// Two keyed multiplications, each folded in half. It takes a third of the instructions of xxh3,

@@ -29,7 +29,9 @@ impl<M: Memory> Map<M> {
     #[inline(always)]
     fn prefetch_levels<A: Family>(&self, address: A, expect_hit: bool) {
         self.memory.prefetch(address.guide_word());
-        for (index, len) in (0..PREFETCHED_LEVELS).zip(A::anchor_lens(A::levels(&self.memory))) {
+        for (index, len) in
+            (0..PREFETCHED_LEVELS).zip(key::levels_in(A::levels(&self.memory)).map(A::anchor_len))
+        {
             let anchor = address.anchor(len, &self.layout.secrets);
             self.prefetch(anchor.table, anchor.hash, expect_hit && index < LIKELY_LEVELS);
         }
@@ -97,7 +99,7 @@ impl<M: Memory> Map<M> {
     #[inline(always)]
     fn screen_address<A: Family>(&self, address: A) -> Option<usize> {
         let (mut probes, mut is_clear) = (0, true);
-        for len in A::anchor_lens(address.levels_near(&self.memory)) {
+        for len in key::levels_in(address.levels_near(&self.memory)).map(A::anchor_len) {
             probes += 1;
             let anchor = address.anchor(len, &self.layout.secrets);
             is_clear &= !self.may_hold(anchor.table, anchor.hash);
