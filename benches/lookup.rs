@@ -12,7 +12,7 @@ use bloom_blocklist::map::{
     WritableMapping,
 };
 use criterion::{Criterion, criterion_group, criterion_main};
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// One that fits in the cache of a core, and two that do not.
@@ -97,7 +97,7 @@ fn filters(criterion: &mut Criterion) {
 
 fn lookups(criterion: &mut Criterion) {
     let terms = Terms { effect: Effect::Block, source: 0, expires: NEVER };
-    let network = |key: u32| IpAddr::from(Ipv4Addr::from_bits(key)).into();
+    let network = |key: u32| IpNet::from(IpAddr::from(Ipv4Addr::from_bits(key)));
     for keys in SIZES.map(Keys::new) {
         let mut census = Census::default();
         keys.listed.iter().for_each(|&key| census.count(&Entry::Address(network(key)), terms));
@@ -112,7 +112,7 @@ fn lookups(criterion: &mut Criterion) {
             writer.publish();
             let (map, scratch, probes) = (writer.map(), &mut Scratch::default(), &mut Probes::default());
             keys.time(criterion, name, Some(map.bytes()), |key| {
-                let subject = Subject { address: Some(network(key)), ..Subject::default() };
+                let subject = Subject { address: Some(network(key).into()), ..Subject::default() };
                 let verdict = if has_filter {
                     map.check(&subject, 0, scratch, probes)
                 } else {

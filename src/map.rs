@@ -27,7 +27,7 @@ pub use memory::Memory;
 pub use nodes::Scratch;
 pub use reader::{Map, Probes, Unfinished};
 pub use terms::{Effect, NEVER, Terms};
-pub use verdict::{Match, Subject, Verdict};
+pub use verdict::{Client, Match, Subject, Verdict};
 pub use writer::{Census, Loader, MapWriter, Plan};
 
 /// Where the updater publishes, and nginx looks, unless told otherwise.

@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 
+use bloom_blocklist::map::Client;
 use ngx::ffi::*;
 
 pub const OK: ngx_int_t = NGX_OK as ngx_int_t;
@@ -89,17 +90,17 @@ impl Log {
 /// # Safety
 /// The connection is live.
 #[inline]
-pub unsafe fn client(connection: *const ngx_connection_t) -> Option<IpAddr> {
+pub unsafe fn client(connection: *const ngx_connection_t) -> Option<Client> {
     // SAFETY: nginx keeps a whole address of the family that it names.
     unsafe {
         let address = (*connection).sockaddr;
         match i32::from((*address).sa_family) {
             libc::AF_INET => Some(
-                Ipv4Addr::from((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes()).into(),
+                IpAddr::from((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes()).into(),
             ),
-            libc::AF_INET6 => {
-                Some(Ipv6Addr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr).to_canonical())
-            }
+            libc::AF_INET6 => Some(
+                IpAddr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr).to_canonical().into(),
+            ),
             _ => None,
         }
     }

@@ -1,11 +1,10 @@
 //! Checks, and what they have found for a request or a session. `http` and `stream` share all of it.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::ptr;
 
 use bloom_blocklist::entry::{RequestUrl, hash_token, parse_client};
-use bloom_blocklist::map::{Match, Subject, Verdict};
+use bloom_blocklist::map::{Client, Match, Subject, Verdict};
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_INFO, ngx_int_t, ngx_time};
 
 use crate::boundary::{Conf, ConfResult, INTERNAL_ERROR, Log, Pool};
@@ -24,7 +23,7 @@ pub trait Exchange: Copy + 'static {
     /// `None` for want of memory.
     fn evaluate(self, template: &Self::Template) -> Option<&'static [u8]>;
 
-    fn client(self) -> Option<IpAddr>;
+    fn client(self) -> Option<Client>;
 
     /// `$host`, and the target as the client sent it.
     fn url(self) -> Option<(&'static [u8], &'static [u8])>;
@@ -82,7 +81,8 @@ impl<E: Exchange> Question<E> {
     #[inline(always)]
     fn gather(&self, exchange: E) -> Option<Subject<'static>> {
         Some(Subject {
-            address: self.read(exchange, &self.address, E::client, parse_client)?.map(Into::into),
+            address: self
+                .read(exchange, &self.address, E::client, |text| parse_client(text).map(Into::into))?,
             url: self.read(exchange, &self.url, E::url, RequestUrl::split)?,
             token: self.read(exchange, &self.token, |_| None, |text| Some(hash_token(text)))?,
         })
@@ -140,7 +140,7 @@ impl<E: Exchange> Check<E> {
 impl Usual {
     #[inline(always)]
     fn subject(self, exchange: impl Exchange) -> Subject<'static> {
-        let address = if self.address { exchange.client().map(Into::into) } else { None };
+        let address = if self.address { exchange.client() } else { None };
         Subject { address, url: if self.url { exchange.url() } else { None }, token: None }
     }
 }
@@ -204,7 +204,7 @@ impl<E: Exchange> Level<E> {
 
     /// `guess` is asked only if a zone has addresses.
     #[inline(always)]
-    pub fn prefetch_address(&self, guess: impl Fn() -> Option<IpAddr> + Copy) {
+    pub fn prefetch_address(&self, guess: impl Fn() -> Option<Client> + Copy) {
         for usual in self.usuals().filter(|usual| usual.address) {
             usual.zone.prefetch_address(guess);
         }

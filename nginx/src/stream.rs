@@ -4,9 +4,9 @@
 //! later. So this file names none of its symbols, and looks them up inside a `stream` block.
 
 use std::ffi::{CStr, c_void};
-use std::net::IpAddr;
 use std::ptr::{self, NonNull};
 
+use bloom_blocklist::map::Client;
 use ngx::ffi::*;
 
 use crate::boundary::{
@@ -189,7 +189,7 @@ impl Exchange for Session {
         unsafe { ((self.hooks().evaluate)(self.0, template, &mut value) == OK).then(|| bytes(value)) }
     }
 
-    fn client(self) -> Option<IpAddr> {
+    fn client(self) -> Option<Client> {
         // SAFETY: a live session has a live connection.
         unsafe { boundary::client((*self.0).connection) }
     }

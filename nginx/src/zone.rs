@@ -1,11 +1,10 @@
 //! A zone, as one worker holds it.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use bloom_blocklist::map::{
-    Follower, Map, Mapping, OpenError, Probes, Scratch, Subject, Unfinished, Verdict,
+    Client, Follower, Map, Mapping, OpenError, Probes, Scratch, Subject, Unfinished, Verdict,
 };
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_NOTICE};
 
@@ -143,23 +142,18 @@ impl Zone {
     }
 
     #[inline(always)]
-    pub fn prefetch_address(&self, guess: impl FnOnce() -> Option<IpAddr>) {
+    pub fn prefetch_address(&self, guess: impl FnOnce() -> Option<Client>) {
         if let Some(map) = self.reading.borrow().follower.map().filter(|map| map.has_addresses())
-            && let Some(address) = guess()
+            && let Some(client) = guess()
+            && self.fetched.replace(client.bits() as u32) != client.bits() as u32
         {
-            let mark = match address {
-                IpAddr::V4(v4) => v4.to_bits(),
-                IpAddr::V6(v6) => v6.to_bits() as u32,
-            };
-            if self.fetched.replace(mark) != mark {
-                self.fetch(map, address);
-            }
+            self.fetch(map, client);
         }
     }
 
     #[inline(never)]
-    fn fetch(&self, map: &Map<Mapping>, address: IpAddr) {
-        map.prefetch_address(address, self.hit_rate.is_high());
+    fn fetch(&self, map: &Map<Mapping>, client: Client) {
+        map.prefetch_address(client, self.hit_rate.is_high());
     }
 
     #[inline(always)]
@@ -199,7 +193,7 @@ impl Zone {
     #[inline(always)]
     pub fn screen(&self, subject: &Subject<'_>) -> bool {
         // If the client was not guessed, its cache misses can still overlap each other.
-        self.prefetch_address(|| subject.address.map(|net| net.addr()));
+        self.prefetch_address(|| subject.address);
         let Reading { follower, scratch } = &mut *self.reading.borrow_mut();
         let Some(probes) = follower
             .map()

@@ -85,9 +85,9 @@ impl Checker {
                 answer.input = Entry::Token(hash).to_string();
                 vec![Subject { token: Some(*hash), ..none }]
             }
-            Some(Parsed::Network(net)) => vec![Subject { address: Some(*net), ..none }],
+            Some(Parsed::Network(net)) => vec![Subject { address: Some((*net).into()), ..none }],
             Some(Parsed::Range(range)) => {
-                range.networks().map(|net| Subject { address: Some(net), ..none }).collect()
+                range.networks().map(|net| Subject { address: Some(net.into()), ..none }).collect()
             }
         };
         if text.is_empty() {

@@ -155,15 +155,17 @@ fn parse_bare(text: &[u8]) -> Option<IpAddr> {
 /// depends on the lengths of the octets, which the processor could not predict.
 #[inline]
 pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
-    let bytes = match (text.first_chunk(), text.last_chunk(), text) {
-        (Some(&first), Some(&last), _) if text.len() < 16 => {
-            u128::from(u64::from_le_bytes(first))
-                | u128::from(u64::from_le_bytes(last)) << ((text.len() - 8) * 8)
+    // The text from offset 4, so that a whole word can be read before the end of any octet.
+    let mut padded = [0; 40];
+    match (text.first_chunk::<8>(), text.last_chunk::<8>(), text.len()) {
+        (Some(first), Some(last), len @ 8..16) => {
+            padded[4..12].copy_from_slice(first);
+            padded[len - 4..len + 4].copy_from_slice(last);
         }
-        (.., &[a, b, c, d, e, f, g]) => u64::from_le_bytes([a, b, c, d, e, f, g, 0]).into(),
+        (.., 7) => padded[4..11].copy_from_slice(text),
         _ => return None,
-    };
-    let lane = u8x16::from_array(bytes.to_le_bytes());
+    }
+    let lane = u8x16::from_array(*padded[4..].first_chunk()?);
     let values = lane - u8x16::splat(b'0');
     let digits = values.min(u8x16::splat(9)).simd_eq(values).to_bitmask();
     let mut ends = window::is(lane, b'.').to_bitmask() | 1 << text.len();
@@ -173,13 +175,12 @@ pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
     let (mut address, mut start, mut is_valid) = (0, 0, true);
     for _ in 0..4 {
         let end = ends.trailing_zeros();
-        let len = end.wrapping_sub(start);
-        // The digits at the top of a word, zeros before them; then tens and units, in pairs.
-        let word = (bytes.wrapping_shr(start * 8) as u32)
-            .wrapping_shl(4u32.wrapping_sub(len).wrapping_mul(8))
-            & 0x0f0f_0f0f;
+        let further_digits = end.wrapping_sub(start + 1);
+        let mask = (0x0f0f_0f0f_0f00_0000u64 >> (further_digits % 4 * 8)) as u32;
+        let word = u32::from_le_bytes(*padded[end as usize..].first_chunk()?) & mask;
+        // Tens and units in pairs, and then the two pairs.
         let octet = ((word * 10 + (word >> 8)) & 0x00ff_00ff).wrapping_mul(100 << 16 | 1) >> 16;
-        is_valid &= (1..=3).contains(&len) & (octet < 256);
+        is_valid &= (further_digits < 3) & (octet < 256);
         (address, start, ends) = (address << 8 | octet, end + 1, ends & ends.wrapping_sub(1));
     }
     (is_valid && ends == 0).then(|| Ipv4Addr::from_bits(address))

@@ -25,7 +25,7 @@ pub struct RequestUrl {
     /// The lengths of the host and of the target, as they came.
     given: (usize, usize),
     host_len: usize,
-    query_start: usize,
+    query_len: usize,
     params_are_read: Cell<bool>,
     reading_count: usize,
     readings: [Range<usize>; MAX_READINGS],
@@ -47,23 +47,19 @@ impl RequestUrl {
         self.text.clear();
         self.text.extend_from_slice(host);
         self.text.extend_from_slice(target);
-        self.pad();
-        let (path_len, is_plain_path) = scan_path(&self.text[host.len()..], target.len());
+        self.text.extend_from_slice(&window::PADDING);
+        let plain_len = plain_path_len(&self.text[host.len()..], target.len());
+        let path_len = plain_len.or_else(|| memchr::memchr2(b'?', b'#', target)).unwrap_or(target.len());
         let (path, rest) = target.split_at(path_len);
         self.given = (host.len(), target.len());
-        self.query_start = host.len() + if rest.starts_with(b"?") { path_len + 1 } else { target.len() };
+        self.query_len = rest.strip_prefix(b"?").map_or(0, <[u8]>::len);
         self.params_are_read.set(false);
-        if is_plain_path && is_plain_host(&self.text, host.len()) {
+        if plain_len.is_some() && is_plain_host(&self.text, host.len()) {
             (self.host_len, self.reading_count) = (host.len(), 1);
             self.readings[0] = 0..host.len() + path_len - usize::from(path.ends_with(b"/"));
         } else {
             self.rewrite(host, path);
         }
-    }
-
-    #[inline(always)]
-    fn pad(&mut self) {
-        self.text.extend_from_slice(&[0; window::LEN]);
     }
 
     #[inline(never)]
@@ -91,7 +87,7 @@ impl RequestUrl {
                 break;
             }
         }
-        self.pad();
+        self.text.extend_from_slice(&window::PADDING);
     }
 
     /// Whether this is what [`RequestUrl::read`] would make of them.
@@ -134,39 +130,22 @@ impl RequestUrl {
     /// Where a reading's host ends, and then each of its segments.
     #[inline(always)]
     pub fn ends(&self, reading: usize) -> impl Iterator<Item = usize> {
-        let Range { start, end } = self.readings[reading];
-        let ends_from = move |at: usize| {
-            let slashes = window::bits(&self.text, at, |lane| is(lane, b'/'));
-            let inside = window::first(end - at);
-            slashes & inside | inside.wrapping_add(1)
-        };
-        let mut at = start + self.host_len;
-        let mut ends = ends_from(at);
-        std::iter::from_fn(move || {
-            while ends == 0 {
-                at += window::LEN;
-                ends = (at <= end).then(|| ends_from(at))?;
-            }
-            let found = at - start + ends.trailing_zeros() as usize;
-            ends &= ends - 1;
-            Some(found)
-        })
-    }
-
-    #[inline]
-    fn query(&self) -> &[u8] {
-        &self.text[self.query_start..self.given.0 + self.given.1]
+        let (Range { start, end }, host_len) = (self.readings[reading].clone(), self.host_len);
+        let slashes =
+            window::find(&self.text[start + host_len..], end - start - host_len, |bytes, _| is(bytes, b'/'));
+        slashes.map(move |offset| host_len + offset)
     }
 
     #[inline]
     pub fn has_query(&self) -> bool {
-        !self.query().is_empty()
+        self.query_len > 0
     }
 
     /// Read on first use: few paths have an entry with parameters.
     pub fn params(&self) -> Ref<'_, Params> {
         if !self.params_are_read.replace(true) {
-            self.params.borrow_mut().read(super::split_once(self.query(), b'#').0);
+            let end = self.given.0 + self.given.1;
+            self.params.borrow_mut().read(super::split_once(&self.text[end - self.query_len..end], b'#').0);
         }
         self.params.borrow()
     }
@@ -175,12 +154,11 @@ impl RequestUrl {
 /// Whether the first `len` bytes of a padded text are a name in canonical form.
 #[inline(always)]
 fn is_plain_host(text: &[u8], len: usize) -> bool {
-    let is_plain = |lane: u8x16| is(lane & u8x16::splat(0xa0), 0x20) | is(lane, b'_');
-    // Capitals, and bytes that are not ASCII, differ from the rest of a name in those two bits.
+    // Capitals, and bytes that are not ASCII, differ from the rest of a name in these two bits. So
+    // does "_", which is rare.
+    let is_odd = |bytes: u8x16, _| !is(bytes & u8x16::splat(0xa0), 0x20);
     (text[..len].last().is_none_or(u8::is_ascii_lowercase) || is_plain_v4(&text[..len]))
-        && (0..len)
-            .step_by(window::LEN)
-            .all(|at| !window::bits(text, at, is_plain) & window::first(len - at) == 0)
+        && window::find(text, len, is_odd).next() == Some(len)
 }
 
 /// No octet has a zero in front.
@@ -190,25 +168,24 @@ fn is_plain_v4(host: &[u8]) -> bool {
     parse_v4(host).is_some_and(|address| address.octets().map(digits).iter().sum::<usize>() + 3 == host.len())
 }
 
-/// The length of the path in a padded target of `len` bytes, and whether it can be used as it stands.
+/// The length of the path in a padded target of `len` bytes, if it can be used as it stands.
 #[inline(always)]
-fn scan_path(target: &[u8], len: usize) -> (usize, bool) {
-    let (mut odd, mut after_slash) = (u64::from(!b"/?".contains(&target[0]) && len > 0), 0);
-    let mut at = 0;
-    loop {
-        let slashes = window::bits(target, at, |lane| is(lane, b'/'));
-        let ends =
-            window::bits(target, at, |lane| is(lane, b'?') | is(lane, b'#')) | !window::first(len - at);
-        // "." and "/" differ in their last bit alone.
-        let dots_and_slashes = window::bits(target, at, |lane| is(lane | u8x16::splat(1), b'/'));
-        let found =
-            window::bits(target, at, |lane| is(lane, b'%')) | (slashes << 1 | after_slash) & dots_and_slashes;
-        odd |= found & ends.wrapping_sub(1) & !ends;
-        if ends != 0 {
-            return (at + ends.trailing_zeros() as usize, odd == 0);
+fn plain_path_len(target: &[u8], len: usize) -> Option<usize> {
+    // "." and "/" differ in their last bit alone.
+    let is_special = |bytes, next: u8x16| {
+        is(bytes, b'?')
+            | is(bytes, b'#')
+            | is(bytes, b'%')
+            | is(bytes, b'/') & is(next | u8x16::splat(1), b'/')
+    };
+    for at in window::find(target, len, is_special) {
+        match target[at..len] {
+            [] | [b'?' | b'#', ..] => return (at == 0 || target[0] == b'/').then_some(at),
+            [b'/', b'.', b'a'..=b'z', ..] => {}
+            _ => break,
         }
-        (at, after_slash) = (at + window::LEN, slashes >> (window::LEN - 1));
     }
+    None
 }
 
 /// Appends the host in canonical form, and says whether it is an address.

@@ -1,9 +1,5 @@
 //! The exact half of a check: following the filter's hits into the tables.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-
 use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::nodes::{Node, Scratch, Shapes};
@@ -11,7 +7,7 @@ use super::reader::{Map, Probes};
 use super::stem;
 use super::table::{Anchor, Side, TableId};
 use super::terms::Terms;
-use super::verdict::{Place, Subject, Tally};
+use super::verdict::{Client, Place, Subject, Tally};
 use crate::entry::{RequestUrl, Scope, TokenHash, Walk};
 
 /// One attempt, on one generation.
@@ -28,12 +24,8 @@ impl<M: Memory> Confirm<'_, '_, M> {
     #[inline(always)]
     pub fn subject(&mut self, subject: &Subject<'_>, scratch: &mut Scratch) {
         match subject.address {
-            Some(IpNet::V4(net)) => {
-                self.network(V4(net.addr().to_bits()), net.prefix_len(), net.addr().into())
-            }
-            Some(IpNet::V6(net)) => {
-                self.network(V6(net.addr().to_bits()), net.prefix_len(), net.addr().into())
-            }
+            Some(client) if client.is_v6 => self.network(V6(client.bits()), client),
+            Some(client) => self.network(V4(client.bits() as u32), client),
             None => {}
         }
         if let Some(hash) = subject.token.as_ref().filter(|_| !self.tally.is_blocked()) {
@@ -78,7 +70,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
     }
 
     #[inline(always)]
-    fn network<A: Family>(&mut self, address: A, prefix_len: u8, client: IpAddr) {
+    fn network<A: Family>(&mut self, address: A, client: Client) {
         let secrets = &self.map.layout.secrets;
         let anchor_at = |level| address.anchor(A::anchor_len(level), secrets);
         // All are asked before any is searched, so that the tables' cache misses overlap.
@@ -92,10 +84,11 @@ impl<M: Memory> Confirm<'_, '_, M> {
             self.search(
                 &anchor_at(level),
                 |variant| {
-                    len_of(variant) <= prefix_len && variant == address.variant(anchor_len, len_of(variant))
+                    len_of(variant) <= client.prefix_len
+                        && variant == address.variant(anchor_len, len_of(variant))
                 },
                 |tally, variant, terms| {
-                    if !terms.effect.spares(client) {
+                    if !terms.effect.spares(client.address()) {
                         tally.add(terms, Place::network(len_of(variant)), || None);
                     }
                 },

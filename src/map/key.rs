@@ -96,11 +96,8 @@ impl Family for V4 {
     #[inline]
     fn anchor_len(level: u32) -> u8 {
         // Narrow steps where real lists are dense, so that neighbours rarely share an anchor.
-        match level {
-            ..8 => (u64::from_le_bytes([32, 30, 27, 24, 20, 16, 12, 8]) >> (level * 8)) as u8,
-            8 => 4,
-            _ => 0,
-        }
+        static LENS: [u8; 16] = [32, 30, 27, 24, 20, 16, 12, 8, 4, 0, 0, 0, 0, 0, 0, 0];
+        LENS[level as usize % 16]
     }
 
     #[inline]
@@ -232,14 +229,16 @@ impl Prefixes {
 
     #[inline(always)]
     pub fn trail(&mut self, prefix: &[u8]) -> Trail {
-        loop {
-            let rest = &prefix[self.done..];
-            let hash = xxh3_64_with_seed(&rest[..rest.len().min(Self::BLOCK)], self.seed);
-            if rest.len() <= Self::BLOCK {
-                return Trail(hash);
-            }
-            (self.seed, self.done) = (hash, self.done + Self::BLOCK);
+        while prefix.len() - self.done > Self::BLOCK {
+            self.absorb(prefix);
         }
+        Trail(xxh3_64_with_seed(&prefix[self.done..], self.seed))
+    }
+
+    #[cold]
+    fn absorb(&mut self, prefix: &[u8]) {
+        self.seed = xxh3_64_with_seed(&prefix[self.done..][..Self::BLOCK], self.seed);
+        self.done += Self::BLOCK;
     }
 }
 

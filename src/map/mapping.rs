@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -11,13 +12,15 @@ use super::memory::{LINE, Memory};
 
 /// On x86-64, and on aarch64 with small pages of 4 KiB.
 const HUGE_PAGE: usize = 2 << 20;
+/// So many words lie within any first page. Knowing that spares each read of the header a test.
+const ALWAYS_READABLE: usize = 64;
 /// Since Linux 6.1. Not every C library names it yet.
 const MADV_COLLAPSE: libc::c_int = 25;
 
 /// A lookup in small pages misses the TLB, which no prefetch can hide. So a mapping starts on the
 /// boundary of a huge page, which the kernel does not see to for files on tmpfs.
 pub struct WritableMapping {
-    start: *mut libc::c_void,
+    start: NonNull<libc::c_void>,
     words: usize,
     /// Addresses around the mapping. Dropping them unmaps it too.
     _room: MmapRaw,
@@ -61,14 +64,14 @@ impl WritableMapping {
             }
             libc::madvise(start, len, libc::MADV_HUGEPAGE);
         }
-        Ok(Self { start, words, _room: room })
+        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?, words, _room: room })
     }
 
     /// Moves a file on tmpfs into huge pages, if the kernel can. For before it has readers, who
     /// would wait meanwhile.
     pub fn gather(self) -> Self {
         // SAFETY: the range is this mapping, and its content stays as it is.
-        unsafe { libc::madvise(self.start, self.words * size_of::<u64>(), MADV_COLLAPSE) };
+        unsafe { libc::madvise(self.start.as_ptr(), self.words * size_of::<u64>(), MADV_COLLAPSE) };
         self
     }
 }
@@ -78,7 +81,7 @@ impl AsRef<[AtomicU64]> for WritableMapping {
     fn as_ref(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, has this length, and lives as long as `self`. Every
         // process reaches it through atomics alone, and any bits are a valid `AtomicU64`.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.words) }
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.words) }
     }
 }
 
@@ -99,7 +102,12 @@ impl Memory for Mapping {
 
     #[inline]
     fn load(&self, at: usize) -> u64 {
-        self.0.load(at)
+        // SAFETY: as in `as_ref`. Past the end of a short file, its last page reads as zeros, and
+        // so does the room of an empty one.
+        let words: &[AtomicU64] = unsafe {
+            std::slice::from_raw_parts(self.0.start.as_ptr().cast(), self.0.words.max(ALWAYS_READABLE))
+        };
+        words.load(at)
     }
 
     fn store(&self, _at: usize, _word: u64) {}

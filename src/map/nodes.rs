@@ -79,23 +79,22 @@ fn walk_path(
     visit: &mut impl FnMut(Node),
 ) {
     let (text, mut prefixes) = (url.reading(reading), Prefixes::new(secrets));
-    // No entry lies deeper than this, unless the bit for "deeper still" is set.
-    let deepest = match (depths as u32 | (depths >> 32) as u32).ilog2() {
-        31 => usize::MAX,
-        depth => depth as usize,
-    };
-    for (depth, end) in (0..=deepest).zip(url.ends(reading)) {
-        let has_entries = depths & key::depth_bit(depth, false) != 0;
-        let has_stems = url.has_query() && end == text.len() && depths & key::depth_bit(depth, true) != 0;
-        if has_entries || has_stems {
-            let trail = prefixes.trail(&text[start..end]);
-            let node = Node { trail, start, end, reading: reading as u8, scope, is_stem: false };
-            if has_entries {
-                visit(node);
+    let node = Node { trail: Trail(0), start, end: 0, reading: reading as u8, scope, is_stem: false };
+    // The lowest bit is for the present depth. The sign stands for all greater depths, so it stays.
+    let (mut entries, mut stems) = (depths as i32, if url.has_query() { (depths >> 32) as i32 } else { 0 });
+    for end in url.ends(reading) {
+        if entries & 1 != 0 {
+            visit(Node { trail: prefixes.trail(&text[start..end]), end, ..node });
+        }
+        if end == text.len() {
+            if stems & 1 != 0 {
+                visit(Node { trail: prefixes.trail(&text[start..]), end, is_stem: true, ..node });
             }
-            if has_stems {
-                visit(Node { is_stem: true, ..node });
-            }
+            break;
+        }
+        (entries, stems) = (entries >> 1, stems >> 1);
+        if entries | stems == 0 {
+            break;
         }
     }
 }

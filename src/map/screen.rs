@@ -1,14 +1,12 @@
 //! The first steps of a check: starting its cache misses, and asking the filter, which clears most requests.
 
-use std::net::IpAddr;
-
 use super::key::{self, Family, V4, V6};
 use super::memory::Memory;
 use super::nodes::{Node, Scratch, Shapes};
 use super::reader::Map;
 use super::stem;
 use super::table::TableId;
-use super::verdict::Subject;
+use super::verdict::{Client, Subject};
 
 const PREFETCHED_LEVELS: usize = 6;
 /// So many of the narrowest levels in use hold nearly all entries of a real list.
@@ -18,10 +16,10 @@ impl<M: Memory> Map<M> {
     /// Starts fetching what a check of this client will read, so that the cache misses overlap each
     /// other and the caller's other work.
     #[inline(always)]
-    pub fn prefetch_address(&self, address: IpAddr, expect_hit: bool) {
-        match address {
-            IpAddr::V4(v4) => self.prefetch_levels(V4(v4.to_bits()), expect_hit),
-            IpAddr::V6(v6) => self.prefetch_levels(V6(v6.to_bits()), expect_hit),
+    pub fn prefetch_address(&self, client: Client, expect_hit: bool) {
+        match client.is_v6 {
+            false => self.prefetch_levels(V4(client.bits() as u32), expect_hit),
+            true => self.prefetch_levels(V6(client.bits()), expect_hit),
         }
     }
 
@@ -66,9 +64,9 @@ impl<M: Memory> Map<M> {
         self.on_one_generation(
             #[inline(always)]
             |_| {
-                let mut probes = match subject.address.map(|net| net.addr()) {
-                    Some(IpAddr::V4(v4)) => self.screen_address(V4(v4.to_bits()))?,
-                    Some(IpAddr::V6(v6)) => self.screen_address(V6(v6.to_bits()))?,
+                let mut probes = match subject.address {
+                    Some(client) if client.is_v6 => self.screen_address(V6(client.bits()))?,
+                    Some(client) => self.screen_address(V4(client.bits() as u32))?,
                     None => 0,
                 };
                 if let Some(hash) = &subject.token {

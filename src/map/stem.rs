@@ -27,6 +27,7 @@ fn anchor(trail: Trail) -> Anchor {
 }
 
 /// The mark of the parameter that follows, if this is a stem; and the steps it took to find out.
+#[inline(never)]
 pub fn find(memory: &impl Memory, layout: &Layout, trail: Trail) -> (Option<u32>, usize) {
     let (table, mut found) = (layout.table(TableId::Stem), None);
     let searched = table.search(memory, &anchor(trail), |_, head| {

@@ -1,17 +1,64 @@
 //! What a check asks, what it finds, and the rule that turns the one into a verdict.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use ipnet::IpNet;
 
 use super::nodes::Node;
 use super::terms::{Effect, Terms};
 use crate::entry::{Entry, RequestUrl, TokenHash, Url};
 
+/// A client, or a network, which only the entries that cover all of it match. An IPv4 client must
+/// not be written as IPv6. It is held in whole words, as the standard types would be moved byte by byte.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Client {
+    /// Not a `u128`, whose alignment is more than nginx's pools give.
+    bits: [u64; 2],
+    pub(super) is_v6: bool,
+    pub(super) prefix_len: u8,
+}
+
+impl Client {
+    #[inline(always)]
+    pub fn bits(self) -> u128 {
+        u128::from(self.bits[1]) << 64 | u128::from(self.bits[0])
+    }
+
+    #[inline(always)]
+    pub(super) fn address(self) -> IpAddr {
+        if self.is_v6 {
+            Ipv6Addr::from_bits(self.bits()).into()
+        } else {
+            Ipv4Addr::from_bits(self.bits() as u32).into()
+        }
+    }
+}
+
+impl From<IpAddr> for Client {
+    #[inline(always)]
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self { bits: [v4.to_bits().into(), 0], is_v6: false, prefix_len: 32 },
+            IpAddr::V6(v6) => Self {
+                bits: [v6.to_bits() as u64, (v6.to_bits() >> 64) as u64],
+                is_v6: true,
+                prefix_len: 128,
+            },
+        }
+    }
+}
+
+impl From<IpNet> for Client {
+    #[inline]
+    fn from(net: IpNet) -> Self {
+        Self { prefix_len: net.prefix_len(), ..net.addr().into() }
+    }
+}
+
 /// The values of one check.
 #[derive(Clone, Copy, Default)]
 pub struct Subject<'a> {
-    /// A client, or a network, which only the entries that cover all of it match. An IPv4 client
-    /// must not be written as IPv6.
-    pub address: Option<IpNet>,
+    pub address: Option<Client>,
     /// A host with no port, and the path and query as the client sent them.
     pub url: Option<(&'a [u8], &'a [u8])>,
     pub token: Option<TokenHash>,
@@ -55,9 +102,10 @@ impl Match {
     pub fn entry(&self, subject: &Subject<'_>) -> String {
         let [reading, detail, ..] = self.place.0.to_le_bytes();
         match subject {
-            Subject { address: Some(net), .. } if reading == Place::NETWORK => {
-                Entry::Address(IpNet::new(net.addr(), detail).unwrap_or(*net).trunc()).to_string()
-            }
+            Subject { address: Some(client), .. } if reading == Place::NETWORK => Entry::Address(
+                IpNet::new(client.address(), detail).unwrap_or(client.address().into()).trunc(),
+            )
+            .to_string(),
             Subject { token: Some(hash), .. } if self.place == Place::TOKEN => Entry::Token(hash).to_string(),
             Subject { url: Some((host, target)), .. } => {
                 let (host_len, path_len) =

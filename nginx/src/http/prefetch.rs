@@ -62,7 +62,7 @@ impl Prefetch {
             || {
                 let client = parse_v4(addresses).or_else(last);
                 self.client_is_unknown.set(client.is_none());
-                client.map(IpAddr::V4)
+                client.map(|v4| IpAddr::V4(v4).into())
             },
         );
     }

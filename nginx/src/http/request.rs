@@ -1,9 +1,9 @@
 //! An HTTP request, as a check sees it.
 
 use std::ffi::c_void;
-use std::net::IpAddr;
 use std::ptr;
 
+use bloom_blocklist::map::Client;
 use ngx::ffi::*;
 
 use super::MODULE;
@@ -128,7 +128,7 @@ impl Exchange for Request {
     }
 
     #[inline]
-    fn client(self) -> Option<IpAddr> {
+    fn client(self) -> Option<Client> {
         // SAFETY: a live request has a live connection.
         unsafe { boundary::client(self.get().connection) }
     }
