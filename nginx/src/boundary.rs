@@ -80,8 +80,18 @@ impl Log {
     }
 
     /// The message is formatted only if the level is logged.
+    #[inline(always)]
     pub fn write(self, level: u32, message: impl fmt::Display) {
-        ngx::ngx_log_error!(level, self.0, "bloom_blocklist: {message}");
+        // Apart, because its buffer would push its callers' frames onto cold parts of the stack.
+        #[cold]
+        #[inline(never)]
+        fn write(log: *mut ngx_log_t, level: u32, message: &dyn fmt::Display) {
+            ngx::ngx_log_error!(level, log, "bloom_blocklist: {message}");
+        }
+        // SAFETY: the promise of `new`.
+        if unsafe { (*self.0).log_level } >= level as ngx_uint_t {
+            write(self.0, level, &message);
+        }
     }
 }
 

@@ -61,7 +61,7 @@ pub enum Answer {
 
 impl<E: Exchange> Question<E> {
     /// `screened` says that the short way has already failed to clear it.
-    #[inline]
+    #[inline(always)]
     pub fn ask(&self, exchange: E, screened: bool) -> (Answer, Subject<'static>) {
         let Some(subject) = self.gather(exchange) else { return (Answer::Failed, Subject::default()) };
         if !screened && self.zone.screen(&subject) {
@@ -304,7 +304,7 @@ impl<E: Exchange> Level<E> {
         let decision = found.and_then(|found| {
             let decision = &*exchange.pool().keep(Decision {
                 zone,
-                source: zone.source(found.terms.source),
+                source: zone.source(found.terms().source),
                 subject,
                 found,
             })?;

@@ -208,7 +208,7 @@ impl Zone {
     }
 
     /// The whole check. `None` while an optional zone has no map.
-    #[inline]
+    #[inline(always)]
     pub fn confirm(&self, subject: &Subject<'_>, now: u64) -> Option<Result<Verdict, Unfinished>> {
         self.map()?;
         let (Reading { follower, scratch }, mut probes) =

@@ -105,10 +105,10 @@ impl Checker {
             matches.sort_by_key(|found| Some(found) != decider);
             answer.claims.extend(matches.iter().map(|found| Claim {
                 entry: found.entry(subject),
-                action: if found.terms.effect == Effect::Allow { Action::Allow } else { Action::Block },
-                source: map.source_name(found.terms.source),
+                action: if found.terms().effect == Effect::Allow { Action::Allow } else { Action::Block },
+                source: map.source_name(found.terms().source),
                 reason: String::new(),
-                expires: Some(found.terms.expires).filter(|&expires| expires != NEVER),
+                expires: Some(found.terms().expires).filter(|&expires| expires != NEVER),
                 record: None,
             }));
         }

@@ -155,17 +155,14 @@ fn parse_bare(text: &[u8]) -> Option<IpAddr> {
 /// depends on the lengths of the octets, which the processor could not predict.
 #[inline]
 pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
-    // The text from offset 4, so that a whole word can be read before the end of any octet.
-    let mut padded = [0; 40];
-    match (text.first_chunk::<8>(), text.last_chunk::<8>(), text.len()) {
-        (Some(first), Some(last), len @ 8..16) => {
-            padded[4..12].copy_from_slice(first);
-            padded[len - 4..len + 4].copy_from_slice(last);
+    let halves = match (text.first_chunk(), text.last_chunk(), text) {
+        (Some(&first), Some(&last), _) if text.len() < 16 => {
+            [u64::from_le_bytes(first), u64::from_le_bytes(last) >> 8 >> ((15 - text.len()) * 8)]
         }
-        (.., 7) => padded[4..11].copy_from_slice(text),
+        (.., &[a, b, c, d, e, f, g]) => [u64::from_le_bytes([a, b, c, d, e, f, g, 0]), 0],
         _ => return None,
-    }
-    let lane = u8x16::from_array(*padded[4..].first_chunk()?);
+    };
+    let lane = u8x16::from_array(halves.map(u64::to_le_bytes).as_flattened().try_into().ok()?);
     let values = lane - u8x16::splat(b'0');
     let digits = values.min(u8x16::splat(9)).simd_eq(values).to_bitmask();
     let mut ends = window::is(lane, b'.').to_bitmask() | 1 << text.len();
@@ -176,8 +173,9 @@ pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
     for _ in 0..4 {
         let end = ends.trailing_zeros();
         let further_digits = end.wrapping_sub(start + 1);
-        let mask = (0x0f0f_0f0f_0f00_0000u64 >> (further_digits % 4 * 8)) as u32;
-        let word = u32::from_le_bytes(*padded[end as usize..].first_chunk()?) & mask;
+        // Its digits at the top of a word, with zeros before them.
+        let word = u32::from_le_bytes(*values.as_array()[start.min(12) as usize..].first_chunk()?);
+        let word = (word & 0x0f0f_0f0f) << (24 - further_digits % 4 * 8);
         // Tens and units in pairs, and then the two pairs.
         let octet = ((word * 10 + (word >> 8)) & 0x00ff_00ff).wrapping_mul(100 << 16 | 1) >> 16;
         is_valid &= (further_digits < 3) & (octet < 256);

@@ -69,7 +69,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
         self.probes.false_positives += u64::from(!held);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn network<A: Family>(&mut self, address: A, client: Client) {
         let secrets = &self.map.layout.secrets;
         let anchor_at = |level| address.anchor(A::anchor_len(level), secrets);
@@ -88,7 +88,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
                         && variant == address.variant(anchor_len, len_of(variant))
                 },
                 |tally, variant, terms| {
-                    if !terms.effect.spares(client.address()) {
+                    if !terms.effect.spares(&client) {
                         tally.add(terms, Place::network(len_of(variant)), || None);
                     }
                 },

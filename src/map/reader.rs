@@ -81,7 +81,7 @@ impl<M: Memory> Map<M> {
     }
 
     /// The second half of [`Map::check`], which is a whole check by itself. With `all`, it collects every match.
-    #[inline(never)]
+    #[inline(always)]
     pub fn confirm(
         &self,
         subject: &Subject<'_>,

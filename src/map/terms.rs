@@ -1,8 +1,7 @@
 //! The terms on which a source holds an entry. Entries share them, so a slot keeps only an index.
 
-use std::net::IpAddr;
-
 use super::memory::{Memory, spread};
+use super::verdict::Client;
 
 /// The expiry, in Unix seconds, of an entry that has none.
 pub const NEVER: u64 = (1 << 46) - 1;
@@ -17,18 +16,9 @@ pub enum Effect {
 }
 
 impl Effect {
-    #[inline]
-    pub(super) fn spares(self, client: IpAddr) -> bool {
-        self == Self::BlockPublic
-            && match client {
-                IpAddr::V4(v4) => {
-                    v4.is_loopback()
-                        || v4.is_private()
-                        || v4.is_link_local()
-                        || v4.to_bits() >> 22 == 0x6440_0000 >> 22
-                }
-                IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
-            }
+    #[inline(always)]
+    pub(super) fn spares(self, client: &Client) -> bool {
+        self == Self::BlockPublic && client.is_private()
     }
 }
 
@@ -48,14 +38,13 @@ impl Terms {
     }
 
     #[inline]
-    fn from_word(word: u64) -> Option<Self> {
+    pub(super) fn from_word(word: u64) -> Self {
         let effect = match word & 3 {
-            1 => Effect::Block,
             2 => Effect::BlockPublic,
             3 => Effect::Allow,
-            _ => return None,
+            _ => Effect::Block,
         };
-        Some(Self { effect, source: (word >> 2) as u16, expires: word >> 18 })
+        Self { effect, source: (word >> 2) as u16, expires: word >> 18 }
     }
 }
 
@@ -73,7 +62,7 @@ impl TermsTable {
 
     #[inline]
     pub fn get(&self, memory: &impl Memory, index: usize) -> Option<Terms> {
-        Terms::from_word(memory.load(self.start + index))
+        Some(memory.load(self.start + index)).filter(|word| word & 3 != 0).map(Terms::from_word)
     }
 
     /// The index of these terms, and whether they are new. The writer has made sure of room.

@@ -24,8 +24,21 @@ impl Client {
         u128::from(self.bits[1]) << 64 | u128::from(self.bits[0])
     }
 
+    #[inline(never)]
+    pub(super) fn is_private(&self) -> bool {
+        match self.address() {
+            IpAddr::V4(v4) => {
+                v4.is_loopback()
+                    || v4.is_private()
+                    || v4.is_link_local()
+                    || v4.to_bits() >> 22 == 0x6440_0000 >> 22
+            }
+            IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+        }
+    }
+
     #[inline(always)]
-    pub(super) fn address(self) -> IpAddr {
+    fn address(self) -> IpAddr {
         if self.is_v6 {
             Ipv6Addr::from_bits(self.bits()).into()
         } else {
@@ -64,8 +77,7 @@ pub struct Subject<'a> {
     pub token: Option<TokenHash>,
 }
 
-/// Which entry was found, in terms of the value that was looked up. It is one word, because a
-/// structure that is written in small fields and then moved stalls the processor.
+/// Which entry was found, in terms of the value that was looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Place(u64);
 
@@ -89,15 +101,21 @@ impl Place {
 /// Indexes into a request's parameters. Boxed, since few matches have any, and a match should be small.
 type Chosen = Option<Box<Box<[usize]>>>;
 
-/// A live entry that covers a value.
+/// A live entry that covers a value. It is held in whole words, because a structure that is written
+/// in small fields and then moved stalls the processor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Match {
-    pub terms: Terms,
+    terms: u64,
     place: Place,
     params: Chosen,
 }
 
 impl Match {
+    #[inline]
+    pub fn terms(&self) -> Terms {
+        Terms::from_word(self.terms)
+    }
+
     /// The canonical spelling of the entry, worked out from the subject that it was found for.
     pub fn entry(&self, subject: &Subject<'_>) -> String {
         let [reading, detail, ..] = self.place.0.to_le_bytes();
@@ -155,15 +173,15 @@ impl<'a> Tally<'a> {
         if self.now >= terms.expires {
             return;
         }
-        let found = Match { terms, place, params: params() };
+        let found = Match { terms: terms.to_word(), place, params: params() };
         self.all.iter_mut().for_each(|all| all.push(found.clone()));
         match &mut self.best[usize::from(terms.effect == Effect::Allow)] {
             best @ None => *best = Some(found),
             Some(best)
                 if (best.place, &best.params) == (place, &found.params)
-                    && best.terms.expires < terms.expires =>
+                    && best.terms().expires < terms.expires =>
             {
-                best.terms = terms
+                best.terms = found.terms
             }
             Some(_) => {}
         }
