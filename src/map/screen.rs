@@ -2,7 +2,7 @@
 
 use super::key::{self, Family, V4, V6};
 use super::memory::Memory;
-use super::nodes::{Node, Scratch, Shapes};
+use super::nodes::{Scratch, Shapes};
 use super::reader::Map;
 use super::stem;
 use super::table::TableId;
@@ -109,10 +109,18 @@ impl<M: Memory> Map<M> {
     #[inline(never)]
     fn screen_url(&self, url: (&[u8], &[u8]), shapes: Shapes, scratch: &mut Scratch) -> Option<usize> {
         scratch.turn_to(url, shapes, &self.layout.secrets);
-        let is_clear = |node: &Node| match node.is_stem {
-            true => stem::find(&self.memory, &self.layout, node.trail).0.is_none(),
-            false => !self.may_hold(TableId::Digest, node.trail.0),
-        };
-        scratch.nodes().filter(|nodes| nodes.iter().all(is_clear)).map(<[_]>::len)
+        let mut probes = 0;
+        for node in scratch.nodes()? {
+            let may_hold = if node.is_stem {
+                stem::find(&self.memory, &self.layout, node.trail).0.is_some()
+            } else {
+                probes += 1;
+                self.may_hold(TableId::Digest, node.trail.0)
+            };
+            if may_hold {
+                return None;
+            }
+        }
+        Some(probes)
     }
 }

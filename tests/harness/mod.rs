@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each user of the harness needs a part of it")]
 
 mod http;
+mod http2;
 mod kafka;
 mod nginx;
 mod site;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use http::{Client, Response};
+pub use http2::Http2;
 pub use kafka::{Broker, Producer};
 pub use nginx::{Nginx, NginxSetup};
 pub use nix::sys::signal::Signal;

@@ -15,6 +15,7 @@ mod kafka {
 mod nginx {
     mod bans_hold;
     mod configuration;
+    mod cost;
     mod directives;
     mod maps;
     mod stream;

@@ -106,14 +106,19 @@ unsafe extern "C" fn on_line<const LINE: usize>(
 ) -> ngx_int_t {
     // SAFETY: nginx's own arguments, passed on as nginx would have. Unless that gives OK, the
     // request may be gone.
-    let (request, state, value, is_http1) = unsafe {
+    let (request, state, value, completes_url) = unsafe {
         let request = Request::from_raw(r);
         let state = &request.hooks().prefetch;
         let code = state.wrapped[LINE].map_or(OK, |wrapped| wrapped(r, line, offset));
         if code != OK {
             return code;
         }
-        (request, state, bytes((*line).value), (*r).http_version < NGX_HTTP_VERSION_20 as ngx_uint_t)
+        // Once for a request: nginx refuses a second Host, but takes any number of User-Agents.
+        let completes_url = match (*r).http_version < NGX_HTTP_VERSION_20 as ngx_uint_t {
+            true => LINE == HOST,
+            false => LINE == USER_AGENT && (*r).headers_in.user_agent == line,
+        };
+        (request, state, bytes((*line).value), completes_url)
     };
     let level = request.level();
     guard(
@@ -121,7 +126,7 @@ unsafe extern "C" fn on_line<const LINE: usize>(
         #[inline(always)]
         || match LINE {
             _ if level.checks().is_empty() => {}
-            HOST | USER_AGENT if is_http1 != (LINE == HOST) => {}
+            HOST | USER_AGENT if !completes_url => {}
             HOST | USER_AGENT => {
                 state.client_is_unknown.set(state.was_forwarded.replace(false));
                 if !state.client_is_unknown.get() {

@@ -1,7 +1,6 @@
 //! A ban holds in any configuration, and a clean request is untouched.
 
-use std::io::{BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 
 use crate::harness::*;
@@ -321,51 +320,6 @@ fn with_realip_in_a_location_or_by_proxy_protocol_and_on_any_listener() {
         403,
         "also on a connection opened before the ban"
     );
-}
-
-/// Just enough HTTP/2 to keep one connection open across a ban.
-struct Http2(TcpStream, u32);
-
-impl Http2 {
-    fn connect(port: u16) -> Self {
-        let mut stream = Client::connect(port).0.into_inner();
-        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
-        Self(stream, 1)
-    }
-
-    /// The status, and the body once the stream has ended properly.
-    fn get(&mut self, client: &str, path: &str) -> (u16, String) {
-        let literal = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
-        let fields = [
-            b"\x82\x86\x04".to_vec(),
-            literal(path),
-            b"\x01\x01x\x00".to_vec(),
-            literal("x-real-ip"),
-            literal(client),
-        ]
-        .concat();
-        self.0
-            .write_all(&[&[0, 0, fields.len() as u8, 1, 5][..], &self.1.to_be_bytes(), &fields].concat())
-            .unwrap();
-        self.1 += 2;
-        let (mut status, mut body) = (0, Vec::new());
-        loop {
-            let mut head = [0; 9];
-            self.0.read_exact(&mut head).unwrap();
-            let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
-            self.0.read_exact(&mut payload).unwrap();
-            match (head[3], &payload[..]) {
-                (0, data) => body.extend(data),
-                (1, [0x88, ..]) => status = 200,
-                (1, [0x48, 3, code @ ..]) => status = str::from_utf8(&code[..3]).unwrap().parse().unwrap(),
-                (1 | 3 | 7, _) => panic!("unexpected frame {head:?} {payload:?}"),
-                _ => continue,
-            }
-            if head[4] & 1 != 0 {
-                return (status, String::from_utf8_lossy(&body).into_owned());
-            }
-        }
-    }
 }
 
 #[test]

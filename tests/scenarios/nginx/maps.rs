@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::process::Command;
 
 use itertools::Itertools;
 
@@ -98,32 +97,6 @@ fn a_reload_touches_no_more_of_a_large_map_than_of_a_small_one() {
     let small = resident();
     site.change(&[], &addresses(0..scale(1_000_000, 10_000_000)), None).unwrap();
     assert!(site.status()["map_bytes"].as_u64().unwrap() > 15 << 20 && resident() < small + (5 << 20));
-}
-
-#[test]
-fn a_request_makes_no_system_call_of_the_modules() {
-    let (site, _updater) = Site::running("");
-    site.ok("add 203.0.113.7 /banned");
-    let mut setup = NginxSetup::with_zone(&site, Nginx::PLAIN);
-    setup.workers = 1;
-    let nginx = setup.start();
-    let (mut client, mut strace) = (nginx.client(), Command::new("strace"));
-    let mut strace =
-        Process::spawn(strace.args(["-p", &nginx.workers()[0].to_string()]), &site.path("calls"));
-    eventually("strace is attached", || {
-        client.get("192.0.2.1", "x", "/").is_ok() && site.read("calls").contains("writev")
-    });
-    for (address, path) in
-        [("192.0.2.1", "/%61?b"), ("203.0.113.7", "/"), ("192.0.2.1", "/banned")].repeat(300)
-    {
-        client.get(address, "x", path).unwrap();
-    }
-    strace.stop(Signal::SIGINT);
-    let calls = site.read("calls");
-    let mut counts = calls.lines().filter_map(|line| Some(line.split_once('(')?.0)).counts();
-    assert!(counts["writev"] >= 900);
-    counts.retain(|call, _| !["writev", "recvfrom", "epoll_wait", "epoll_pwait"].contains(call));
-    assert!(counts.values().sum::<usize>() < 100, "only the timer may look at the path: {counts:?}");
 }
 
 #[test]
