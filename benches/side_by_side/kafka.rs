@@ -8,8 +8,6 @@ use crate::lists::Networks;
 use crate::loading::{mebibytes, milliseconds, seconds};
 use crate::{Args, row};
 
-const STEADY_RATE: f64 = 50_000.0;
-
 fn delays(case: &str, broker: &Broker, nginx: &Nginx<'_>, network: &str) {
     let (producer, mut client) = (broker.producer("bench", &[]), nginx.client());
     let probe = |number: u32| {
@@ -68,29 +66,32 @@ pub fn run(args: &Args) {
     let time = seconds(|| drop(site.ok("resync")));
     row(case, "resync", milliseconds(time), rate(time));
 
-    let (nginx, done) = (Nginx::plain(&site), AtomicBool::new(false));
+    let nginx = Nginx::plain(&site);
     delays("Kafka, idle topic", &broker, &nginx, "2001:db8:1");
-    std::thread::scope(|scope| {
-        let steady = scope.spawn(|| {
-            let (started, mut sent, mut rng) = (Instant::now(), 0.0, fastrand::Rng::with_seed(9));
-            while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(900) {
-                while sent < started.elapsed().as_secs_f64() * STEADY_RATE {
-                    bulk.queue(
-                        0,
-                        None,
-                        Some(&entries[rng.usize(..entries.len())]),
-                        rng.bool().then_some("{}"),
-                    );
-                    sent += 1.0;
+    for (steady_rate, network) in [(5000.0, "2001:db8:2"), (50_000.0, "2001:db8:3")] {
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            let steady = scope.spawn(|| {
+                let (started, mut sent, mut rng) = (Instant::now(), 0.0, fastrand::Rng::with_seed(9));
+                while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(900) {
+                    while sent < started.elapsed().as_secs_f64() * steady_rate {
+                        bulk.queue(
+                            0,
+                            None,
+                            Some(&entries[rng.usize(..entries.len())]),
+                            rng.bool().then_some("{}"),
+                        );
+                        sent += 1.0;
+                    }
+                    pause(1);
                 }
-                pause(1);
-            }
-            sent / started.elapsed().as_secs_f64()
+                sent / started.elapsed().as_secs_f64()
+            });
+            delays("Kafka, busy topic", &broker, &nginx, network);
+            done.store(true, Ordering::Relaxed);
+            row("Kafka, busy topic", "records", format!("{:.0}/s", steady.join().unwrap()), "");
         });
-        delays("Kafka, busy topic", &broker, &nginx, "2001:db8:2");
-        done.store(true, Ordering::Relaxed);
-        row("Kafka, busy topic", "records", format!("{:.0}/s", steady.join().unwrap()), "");
-    });
+    }
     let time = seconds(|| drop(site.ok("add --kafka --file list.txt")));
     row(case, "add --kafka --file", milliseconds(time), rate(time));
     row(case, "one add --kafka", milliseconds(seconds(|| drop(site.ok("add --kafka 192.0.2.1")))), "");

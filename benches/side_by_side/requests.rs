@@ -69,6 +69,8 @@ fn against_stock(args: &Args, list: &Networks) {
         let start = |((_, http, check), site): (&(_, String, _), _)| {
             let server = format!("server {{ listen @a; location / {{ {check} empty_gif; }} }}");
             let mut setup = NginxSetup::new(site, &format!("set_real_ip_from 127.0.0.1; {http} {server}"));
+            // The system varies only the pages, and this varies where things lie within them.
+            setup.main = format!("env PADDING={};", "x".repeat(rng.usize(1..4000)));
             (setup.workers, setup.load_module) = (1, http.contains("bloom_blocklist"));
             setup.start()
         };
