@@ -30,7 +30,6 @@ pub struct RequestUrl {
     reading_count: usize,
     readings: [Range<usize>; MAX_READINGS],
     params: RefCell<Params>,
-    decoded: Vec<u8>,
     path: Vec<u8>,
 }
 
@@ -55,27 +54,42 @@ impl RequestUrl {
         self.query_len = rest.strip_prefix(b"?").map_or(0, <[u8]>::len);
         self.params_are_read.set(false);
         if plain_len.is_some() && is_plain_host(&self.text, host.len()) {
-            (self.host_len, self.reading_count) = (host.len(), 1);
-            self.readings[0] = 0..host.len() + path_len - usize::from(path.ends_with(b"/"));
+            self.read_plainly(0, host.len(), path_len);
         } else {
             self.rewrite(host, path);
         }
     }
 
+    /// For a host and a path that lie in the text in canonical form, but for a final slash.
+    #[inline(always)]
+    fn read_plainly(&mut self, start: usize, host_len: usize, path_len: usize) {
+        let end = start + host_len + path_len;
+        (self.host_len, self.reading_count) = (host_len, 1);
+        self.readings[0] = start..end - usize::from(path_len > 0 && self.text[end - 1] == b'/');
+    }
+
     #[inline(never)]
     fn rewrite(&mut self, host: &[u8], path: &[u8]) {
         let start = self.text.len();
-        // A name that IDNA refuses is still below its parent, so it is kept as it came.
-        let _ = write_host(host, &mut self.text);
+        if is_plain_host(&self.text, host.len()) {
+            self.text.extend_from_slice(host);
+        } else {
+            // A name that IDNA refuses is still below its parent, so it is kept as it came.
+            let _ = write_host(host, &mut self.text);
+        }
         let host = start..self.text.len();
         (self.host_len, self.reading_count) = (host.len(), 0);
-        self.decoded.clear();
         let (plain, escaped) = path.split_at(memchr::memchr(b'%', path).unwrap_or(path.len()));
-        self.decoded.extend_from_slice(plain);
-        self.decoded.extend(percent_decode(escaped));
+        self.text.extend_from_slice(plain);
+        self.text.extend(percent_decode(escaped));
+        let decoded = host.end..self.text.len();
+        self.text.extend_from_slice(&window::PADDING);
+        if plain_path_len(&self.text[decoded.start..], decoded.len()) == Some(decoded.len()) {
+            return self.read_plainly(start, host.len(), decoded.len());
+        }
         for dots in [Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged] {
             self.path.clear();
-            let climbs = write_path(&self.decoded, dots, &mut self.path);
+            let climbs = write_path(&self.text[decoded.clone()], dots, &mut self.path);
             if !(0..self.reading_count).any(|index| self.reading(index)[host.len()..] == self.path) {
                 let start = self.text.len();
                 self.text.extend_from_within(host.clone());
