@@ -1,6 +1,5 @@
 //! Many keys, each perhaps with a value, in two allocations.
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::entry::{Entry, Parsed};
@@ -63,7 +62,11 @@ impl Batch {
 
     /// Some of the keys with their values: by key, and equal keys in the order they were pushed.
     pub fn sorted(&self, range: std::ops::Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
-        sorted(&self.bytes, self.items[range].to_vec())
+        let mut items = self.items[range].to_vec();
+        sort(&self.bytes, &mut items);
+        items.into_iter().map(|item| {
+            self.bytes[item.at..][..(item.key_len + item.value_len) as usize].split_at(item.key_len as usize)
+        })
     }
 }
 
@@ -72,9 +75,10 @@ fn prefix(key: &[u8]) -> u64 {
     key.iter().zip((0..8).rev()).fold(0, |prefix, (&byte, place)| prefix | u64::from(byte) << (8 * place))
 }
 
-fn sorted(bytes: &[u8], mut items: Vec<Item>) -> impl Iterator<Item = (&[u8], &[u8])> {
+fn sort(bytes: &[u8], items: &mut [Item]) {
     items.sort_unstable_by_key(|item| item.prefix);
     for run in items.chunk_by_mut(|a, b| a.prefix == b.prefix) {
+        let shared = run[0].prefix;
         // Each key is fetched once for its next bytes, rather than once for each comparison.
         if run.len() > 2 {
             run.iter_mut()
@@ -83,10 +87,8 @@ fn sorted(bytes: &[u8], mut items: Vec<Item>) -> impl Iterator<Item = (&[u8], &[
         run.sort_unstable_by(|a, b| {
             a.prefix.cmp(&b.prefix).then_with(|| (a.key(bytes), a.at).cmp(&(b.key(bytes), b.at)))
         });
+        run.iter_mut().for_each(|item| item.prefix = shared);
     }
-    items.into_iter().map(|item| {
-        bytes[item.at..][..(item.key_len + item.value_len) as usize].split_at(item.key_len as usize)
-    })
 }
 
 /// Entries on their way to an [`EntrySet`].
@@ -100,7 +102,14 @@ impl EntrySetBuilder {
     }
 
     pub fn finish(self) -> EntrySet {
-        sorted(&self.0.bytes, self.0.items).map(|(key, _)| key).dedup().collect()
+        let (Batch { bytes, mut items }, mut set) = (self.0, EntrySet::default());
+        sort(&bytes, &mut items);
+        items.dedup_by(|a, b| a.prefix == b.prefix && a.key(&bytes) == b.key(&bytes));
+        for item in items {
+            // The prefix holds all of an IPv4 key, which spares a cache miss.
+            set.push(item.prefix.to_be_bytes().get(..item.key_len as usize).unwrap_or(item.key(&bytes)));
+        }
+        set
     }
 }
 

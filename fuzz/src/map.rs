@@ -44,7 +44,7 @@ impl Memory for Shifting<'_> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = Map::open(Shifting(Cell::new(input)));
-    let script = [&[255; 15], input].concat();
+    let script = [&[255; 16], input].concat();
     let map = Map::open(Shifting(Cell::new(&script))).unwrap();
     for (client, host, target) in
         [("203.0.113.7", "a.evil.example", "/a/b/../c"), ("2001:db8::1", "", "/q?b=2&a=1&c")]
