@@ -136,6 +136,12 @@ impl RequestUrl {
         &self.text[self.readings[index].clone()]
     }
 
+    /// The same, followed by at least 64 bytes that mean nothing.
+    #[inline]
+    pub fn padded_reading(&self, index: usize) -> &[u8] {
+        &self.text[self.readings[index].start..]
+    }
+
     #[inline]
     pub fn host_len(&self) -> usize {
         self.host_len

@@ -4,6 +4,8 @@
 //! only that plane of bits. Behind it, each bit has a two-bit count of the *further* keys that set
 //! it. A count that reaches three stays there, and its bit stays set, until the map is rebuilt.
 
+use std::ops::Range;
+
 use super::memory::{LINE, Memory, spread};
 
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +47,11 @@ impl Filter {
 
     #[inline]
     pub fn contains(&self, memory: &impl Memory, hash: u64) -> bool {
-        let line = memory.load_line(self.bits + self.block(hash));
-        line.into_iter().zip(positions(hash)).fold(1, |all, (word, position)| all & word >> position) != 0
+        let (line, positions) = (memory.line(self.bits + self.block(hash)), positions(hash));
+        let all_set =
+            |words: Range<usize>| words.fold(1, |all, word| all & line(word) >> positions[word]) != 0;
+        // Half the bits rule out nine absent keys in ten.
+        all_set(0..LINE / 2) && all_set(LINE / 2..LINE)
     }
 
     #[inline]

@@ -206,39 +206,38 @@ pub fn table_of(net: &IpNet) -> TableId {
 pub struct Trail(pub u64);
 
 impl Trail {
-    #[inline]
-    pub fn param(self, param: &[u8]) -> Self {
-        Self(xxh3_64_with_seed(param, !self.0))
-    }
-}
-
-/// Gives the trails of ever longer prefixes of one text, in time that is linear in its length.
-pub struct Prefixes {
-    seed: u64,
-    done: usize,
-}
-
-impl Prefixes {
-    /// Up to here, xxh3 is quick enough to start each prefix afresh.
-    const BLOCK: usize = 128;
+    /// Most hosts and segments fit in so many bytes, which must be readable from the start of each.
+    pub const PART: usize = 32;
 
     #[inline]
     pub fn new(secrets: &Secrets) -> Self {
-        Self { seed: secrets.seed, done: 0 }
+        Self(secrets.seed)
     }
 
+    /// With the first `len` bytes of a padded text: a host, or a segment after its slash.
     #[inline(always)]
-    pub fn trail(&mut self, prefix: &[u8]) -> Trail {
-        while prefix.len() - self.done > Self::BLOCK {
-            self.absorb(prefix);
+    pub fn part(self, padded: &[u8], len: usize) -> Self {
+        const MASKS: &[u8] = [[u8::MAX; Trail::PART], [0; Trail::PART]].as_flattened();
+        if len > Self::PART {
+            return self.whole(&padded[..len]);
         }
-        Trail(xxh3_64_with_seed(&prefix[self.done..], self.seed))
+        // At one length for all, the hash has no branch for the processor to guess wrong.
+        let words = |bytes: &[u8]| -> [u64; 4] {
+            std::array::from_fn(|at| u64::from_ne_bytes(bytes[..Self::PART].as_chunks().0[at]))
+        };
+        let (bytes, mask) = (words(padded), words(&MASKS[Self::PART - len..]));
+        let part: [_; 4] = std::array::from_fn(|at| (bytes[at] & mask[at]).to_ne_bytes());
+        Self(xxh3_64_with_seed(part.as_flattened(), self.0))
     }
 
-    #[cold]
-    fn absorb(&mut self, prefix: &[u8]) {
-        self.seed = xxh3_64_with_seed(&prefix[self.done..][..Self::BLOCK], self.seed);
-        self.done += Self::BLOCK;
+    #[inline(never)]
+    fn whole(self, text: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(text, self.0))
+    }
+
+    #[inline]
+    pub fn param(self, param: &[u8]) -> Self {
+        Self(!self.0).whole(param)
     }
 }
 
@@ -280,7 +279,7 @@ pub const TOKEN_VARIANT: u8 = 0;
 
 #[inline]
 pub fn token_trail(hash: &TokenHash, secrets: &Secrets) -> Trail {
-    Prefixes::new(secrets).trail(hash)
+    Trail::new(secrets).part(hash, hash.len())
 }
 
 #[inline]

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::memory::{LINE, Memory};
+use super::memory::Memory;
 
 /// On x86-64, and on aarch64 with small pages of 4 KiB.
 const HUGE_PAGE: usize = 2 << 20;
@@ -113,8 +113,8 @@ impl Memory for Mapping {
     fn store(&self, _at: usize, _word: u64) {}
 
     #[inline]
-    fn load_line(&self, at: usize) -> [u64; LINE] {
-        self.0.load_line(at)
+    fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
+        self.0.line(at)
     }
 
     #[inline]

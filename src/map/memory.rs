@@ -17,9 +17,10 @@ pub trait Memory {
 
     fn store(&self, at: usize, word: u64);
 
+    /// Loads from the line at `at`, by offset, with one test of the bounds for them all.
     #[inline]
-    fn load_line(&self, at: usize) -> [u64; LINE] {
-        std::array::from_fn(|offset| self.load(at + offset))
+    fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
+        move |offset| self.load(at + offset)
     }
 
     #[inline]
@@ -59,9 +60,10 @@ impl<T: AsRef<[AtomicU64]>> Memory for T {
     }
 
     #[inline]
-    fn load_line(&self, at: usize) -> [u64; LINE] {
-        let line = self.as_ref().get(at..).and_then(<[_]>::first_chunk::<LINE>);
-        line.map_or([0; LINE], |line| std::array::from_fn(|offset| line[offset].load(Ordering::Relaxed)))
+    fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
+        static ZEROS: [AtomicU64; LINE] = [const { AtomicU64::new(0) }; LINE];
+        let line = self.as_ref().get(at..).and_then(<[_]>::first_chunk).unwrap_or(&ZEROS);
+        |offset| line[offset].load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! All the places where an entry that covers a URL could be filed.
 
 use super::format::{self, Secrets};
-use super::key::{self, Prefixes, Trail};
+use super::key::{self, Trail};
 use super::memory::Memory;
 use crate::entry::{MAX_HOST_LEN, RequestUrl, Scope};
 
@@ -78,17 +78,19 @@ fn walk_path(
     secrets: &Secrets,
     visit: &mut impl FnMut(Node),
 ) {
-    let (text, mut prefixes) = (url.reading(reading), Prefixes::new(secrets));
-    let node = Node { trail: Trail(0), start, end: 0, reading: reading as u8, scope, is_stem: false };
+    let (text, len) = (url.padded_reading(reading), url.reading(reading).len());
+    let mut node =
+        Node { trail: Trail::new(secrets), start, end: start, reading: reading as u8, scope, is_stem: false };
     // The lowest bit is for the present depth. The sign stands for all greater depths, so it stays.
     let (mut entries, mut stems) = (depths as i32, if url.has_query() { (depths >> 32) as i32 } else { 0 });
     for end in url.ends(reading) {
+        (node.trail, node.end) = (node.trail.part(&text[node.end..], end - node.end), end);
         if entries & 1 != 0 {
-            visit(Node { trail: prefixes.trail(&text[start..end]), end, ..node });
+            visit(node);
         }
-        if end == text.len() {
+        if end == len {
             if stems & 1 != 0 {
-                visit(Node { trail: prefixes.trail(&text[start..]), end, is_stem: true, ..node });
+                visit(Node { is_stem: true, ..node });
             }
             break;
         }

@@ -146,6 +146,6 @@ impl<M: Memory> Map<M> {
     pub fn source_name(&self, source: u16) -> String {
         self.layout
             .source_name_at(source)
-            .map_or_else(String::new, |at| name::from_words(self.memory.load_line(at)))
+            .map_or_else(String::new, |at| name::from_words(std::array::from_fn(self.memory.line(at))))
     }
 }

@@ -194,6 +194,8 @@ impl Table {
     pub fn prefetch(&self, memory: &impl Memory, hash: u64) {
         let home = self.home(hash);
         memory.prefetch(self.start + home);
+        // A search from near the end of a cache line often runs on into the next.
+        memory.prefetch(self.start + home + 3);
         if self.tail_bits != 0 {
             memory.prefetch(self.tail_start(home).0);
         }

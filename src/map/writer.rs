@@ -12,7 +12,7 @@ use ipnet::IpNet;
 pub use plan::{Census, Plan};
 
 use super::format;
-use super::key::{self, Digest, Family, Prefixes, V4, V6};
+use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::reader::Map;
 use super::stem;
@@ -263,9 +263,13 @@ impl<M: Memory> MapWriter<M> {
         self.url.clear();
         self.url.extend_from_slice(url.host);
         self.url.extend_from_slice(url.path);
-        let mut trail = Prefixes::new(&layout.secrets).trail(&self.url);
         let mut digest = Digest::new(url.host.len(), &layout.secrets);
         digest.extend(&self.url);
+        self.url.extend_from_slice(&[0; Trail::PART]);
+        let (mut trail, mut start) = (Trail::new(&layout.secrets), 0);
+        for end in memchr::memchr_iter(b'/', url.path).chain([url.path.len()]).map(|at| url.host.len() + at) {
+            (trail, start) = (trail.part(&self.url[start..], end - start), end);
+        }
         for param in url.params() {
             self.used[TableId::Stem as usize] +=
                 usize::from(insert && stem::add(memory, layout, trail, param));

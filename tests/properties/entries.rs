@@ -77,6 +77,21 @@ fn an_entry_may_be_16_kib_and_no_longer() {
     assert!(!error.contains("SECRET") && error.len() < 200, "{error}");
 }
 
+/// Hosts and segments are read and hashed in blocks, with whatever follows them masked.
+#[test]
+fn hosts_and_segments_of_any_length_match_whatever_follows_them() {
+    let url = |len: usize| format!("{}.ex/{}", "a".repeat(len % 63 + 1), "c".repeat(len));
+    let lengths = 1..=124;
+    let writer = build(&with(BLOCK, lengths.clone().map(url)), 0);
+    for listed in lengths.map(url) {
+        for (after, blocked) in
+            [("", true), ("/", true), ("/d", true), ("?e", true), ("c", false), ("%00", false)]
+        {
+            assert_eq!(is_blocked(writer.map(), &format!("{listed}{after}")), blocked, "{listed}{after}");
+        }
+    }
+}
+
 #[test]
 fn the_longest_entries_read_back_from_their_longer_canonical_form() {
     let entry = format!("/{}", "é".repeat(MAX_LEN / 2 - 1));

@@ -146,10 +146,8 @@ impl Memory for Modelled {
         self.atomics.borrow().get(&at).filter(|_| changed).inspect(|atomic| atomic.store(word, Relaxed));
     }
 
-    fn load_line(&self, at: usize) -> [u64; 8] {
-        std::array::from_fn(
-            |offset| if offset == 0 { self.load(at) } else { self.ever_set.load(at + offset) },
-        )
+    fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
+        move |offset| if offset == 0 { self.load(at) } else { self.ever_set.load(at + offset) }
     }
 
     fn fence(&self, order: Ordering) {
