@@ -28,7 +28,7 @@ enum Part {
     Kafka,
 }
 
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 struct Args {
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]

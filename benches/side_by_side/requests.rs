@@ -139,7 +139,9 @@ fn churn(args: &Args, list: &Networks) {
     };
     std::thread::scope(|scope| {
         let changes = scope.spawn(changes);
-        arena.compare(&nginx, args, "IPv4, under changes", false, from_client(list));
+        // The updater shares the client's core, which makes each round far noisier.
+        let args = Args { rounds: args.rounds * 20, ..args.clone() };
+        arena.compare(&nginx, &args, "IPv4, under changes", false, from_client(list));
         done.store(true, Ordering::Relaxed);
         row(
             "IPv4, under changes",
