@@ -1,7 +1,8 @@
 //! The filter and the whole lookup, alone and beside other structures.
 //!
 //! A *tight* loop lets the processor overlap lookups. In a *dependent* one each key waits for the
-//! answer before it, which is nearer to what a lone request sees.
+//! answer before it, which is nearer to what a lone request sees. But the processor guesses an answer
+//! that comes through a branch, and only a random mix of hits and misses keeps it from running ahead.
 
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr};
@@ -21,8 +22,8 @@ const QUERIES: usize = 1 << 22;
 
 struct Keys {
     listed: Vec<u32>,
-    /// Hits, then misses.
-    queries: [Vec<u32>; 2],
+    /// Hits, misses, and a mix of them.
+    queries: [Vec<u32>; 3],
 }
 
 impl Keys {
@@ -30,8 +31,10 @@ impl Keys {
     fn new(size: usize) -> Self {
         let mut rng = fastrand::Rng::with_seed(1);
         let listed: Vec<_> = (0..size as u32).map(|number| number.wrapping_mul(0x9e37_79b1) << 1).collect();
-        let hits = (0..QUERIES).map(|_| listed[rng.usize(..size)]).collect();
-        Self { queries: [hits, (0..QUERIES).map(|_| rng.u32(..) | 1).collect()], listed }
+        let mut query =
+            |hits_in_two| if rng.u8(..2) < hits_in_two { listed[rng.usize(..size)] } else { rng.u32(..) | 1 };
+        let queries = [2, 0, 1].map(|hits_in_two| (0..QUERIES).map(|_| query(hits_in_two)).collect());
+        Self { queries, listed }
     }
 
     fn time(
@@ -48,7 +51,7 @@ impl Keys {
             .map(|bytes| format!("{:.1} bits a key, ", bytes as f64 * 8.0 / size as f64))
             .unwrap_or_default();
         println!("{name}/{size}: {bits}{:.2}% false positives", wrong as f64 / 10_000.0);
-        for (kind, queries) in ["hit", "miss"].into_iter().zip(&self.queries) {
+        for (kind, queries) in ["hit", "miss", "mixed"].into_iter().zip(&self.queries) {
             for style in ["tight", "dependent"] {
                 let (mut at, zero) = (0, black_box(0));
                 criterion.bench_function(&format!("{name}/{size}/{kind}/{style}"), |bencher| match style {
