@@ -226,7 +226,9 @@ impl Trail {
             std::array::from_fn(|at| u64::from_ne_bytes(bytes[..Self::PART].as_chunks().0[at]))
         };
         let (bytes, mask) = (words(padded), words(&MASKS[Self::PART - len..]));
-        let part: [_; 4] = std::array::from_fn(|at| (bytes[at] & mask[at]).to_ne_bytes());
+        // Only a slash becomes zero, and no part ends in one, so no two parts are padded alike.
+        let slashes = u64::from_ne_bytes([b'/'; 8]);
+        let part: [_; 4] = std::array::from_fn(|at| ((bytes[at] ^ slashes) & mask[at]).to_ne_bytes());
         Self(xxh3_64_with_seed(part.as_flattened(), self.0))
     }
 

@@ -27,7 +27,7 @@ fn the_bytes_of_a_map_change_only_with_its_version() {
     let bytes: Vec<_> = (0..memory.word_count()).flat_map(|at| memory.load(at).to_le_bytes()).collect();
     assert_eq!(
         (VERSION, xxh3_64(&bytes)),
-        (2, 0x2218_6e7d_dc3a_7672),
+        (2, 0x3d36_bf08_5020_ecb0),
         "raise the version if a reader would notice the change"
     );
 }

@@ -152,6 +152,17 @@ fn a_check_that_cannot_finish_says_so() {
     assert_eq!(loads(&subsets, &request).1, Err(Unfinished));
 }
 
+/// Or a feed could crowd a table with such entries, whatever the secret.
+#[test]
+fn no_bytes_at_the_end_of_a_segment_pass_for_padding() {
+    let (writer, mut probes) = (build(&with(BLOCK, ["h.example/a", "/a"]), 0), Probes::default());
+    for (byte, count) in (0..=u8::MAX).filter(|&byte| byte != b'/').cartesian_product(1..40) {
+        let request = format!("h.example/a{}", format!("%{byte:02x}").repeat(count));
+        writer.map().check(&subject(&request), 0, &mut Scratch::default(), &mut probes).unwrap();
+    }
+    assert!(probes.total > 9000 && probes.hits == 0, "{probes:?}");
+}
+
 #[test]
 fn entries_that_collide_under_one_secret_do_not_under_another() {
     // Found by asking a map, which is more than anyone without its secret can do.
