@@ -64,6 +64,12 @@ impl Arena {
         self.add("map, exact only", &map, &format!("if ($listed) {REFUSE_IF}"));
     }
 
+    /// Makes one contender of the peers so far.
+    pub fn join_peers(&mut self, name: &'static str) {
+        let checks = self.locations.drain(1..).map(|(_, check)| check).collect();
+        self.locations.push((name, checks));
+    }
+
     /// Both match exactly, so they miss the clients inside listed networks.
     pub fn add_lua(&mut self, list: &Networks) {
         let (port, addresses) = (free_port(), list.all.iter().map(|net| net.network()).collect::<Vec<_>>());

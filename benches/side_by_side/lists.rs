@@ -142,6 +142,14 @@ impl Urls {
         Self { spellings, plain, subtrees }
     }
 
+    /// The plain entries, as `$host$uri` spells them.
+    pub fn map_keys(&self) -> Vec<String> {
+        self.plain
+            .iter()
+            .map(|(host, path)| format!("{host}{}", if path.is_empty() { "/" } else { path }))
+            .collect()
+    }
+
     /// An unlisted URL is on a listed host, and differs from a listed path in its last segment.
     pub fn request(&self, rng: &mut Rng, listed: bool) -> (String, String) {
         loop {

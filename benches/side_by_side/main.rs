@@ -20,6 +20,7 @@ enum Part {
     Stock,
     Ipv6,
     Urls,
+    Both,
     Sizes,
     Churn,
     Others,

@@ -91,9 +91,7 @@ fn against_stock(args: &Args, list: &Networks) {
 fn urls(args: &Args) {
     let list = Urls::new(args.urls.as_deref(), args.entries);
     let mut arena = Arena::new(&list.spellings, "");
-    let keys =
-        list.plain.iter().map(|(host, path)| format!("{host}{}", if path.is_empty() { "/" } else { path }));
-    arena.add_map("$host$uri", &keys.collect::<Vec<_>>());
+    arena.add_map("$host$uri", &list.map_keys());
     let (nginx, case) = (arena.start(), format!("URLs, {} entries", list.spellings.len()));
     let request = |rng: &mut Rng, listed| {
         let (host, path) = list.request(rng, listed);
@@ -108,6 +106,20 @@ fn urls(args: &Args) {
     arena.compare(&nginx, args, &format!("{case}, with escapes"), false, |rng, listed| {
         let escapes = if listed { "" } else { "/caf%C3%A9%20menu" };
         request(rng, listed).replace(" HTTP/1.1", &format!("{escapes} HTTP/1.1"))
+    });
+}
+
+/// Addresses and URLs in one zone, so that each request is looked up among both.
+fn both(args: &Args, networks: &Networks) {
+    let urls = Urls::new(args.urls.as_deref(), args.entries);
+    let mut arena = Arena::new(&[networks.spellings(), urls.spellings.clone()].concat(), "");
+    arena.add_geo(networks, true);
+    arena.add_map("$host$uri", &urls.map_keys());
+    arena.join_peers("geo ranges, then map");
+    arena.compare(&arena.start(), args, "IPv4 and URLs in one zone", false, |rng, listed| {
+        let by_address = rng.bool();
+        let (host, path) = urls.request(rng, listed && !by_address);
+        <Client>::request_text(&networks.client(rng, listed && by_address).to_string(), &host, &path, "")
     });
 }
 
@@ -220,6 +232,9 @@ pub fn run(args: &Args) {
     }
     if args.wants(Part::Urls) {
         urls(args);
+    }
+    if args.wants(Part::Both) {
+        both(args, &ipv4());
     }
     if args.wants(Part::Sizes) {
         addresses(args, "IPv4", &Networks::ipv4(args.ipv4.as_deref(), args.entries / 100), true);
