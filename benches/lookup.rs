@@ -9,8 +9,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use bloom_blocklist::entry::Entry;
 use bloom_blocklist::map::{
-    Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms, Verdict,
-    WritableMapping,
+    Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
+    Verdict, WritableMapping,
 };
 use criterion::{Criterion, criterion_group, criterion_main};
 use ipnet::{IpNet, Ipv4Net};
@@ -30,10 +30,18 @@ impl Keys {
     /// Listed keys are even, and the others odd.
     fn new(size: usize) -> Self {
         let mut rng = fastrand::Rng::with_seed(1);
-        let listed: Vec<_> = (0..size as u32).map(|number| number.wrapping_mul(0x9e37_79b1) << 1).collect();
-        let mut query =
-            |hits_in_two| if rng.u8(..2) < hits_in_two { listed[rng.usize(..size)] } else { rng.u32(..) | 1 };
-        let queries = [2, 0, 1].map(|hits_in_two| (0..QUERIES).map(|_| query(hits_in_two)).collect());
+        let listed: Vec<_> = (0..size as u32)
+            .map(|number| number.wrapping_mul(0x9e37_79b1) << 1)
+            .collect();
+        let mut query = |hits_in_two| {
+            if rng.u8(..2) < hits_in_two {
+                listed[rng.usize(..size)]
+            } else {
+                rng.u32(..) | 1
+            }
+        };
+        let queries =
+            [2, 0, 1].map(|hits_in_two| (0..QUERIES).map(|_| query(hits_in_two)).collect());
         Self { queries, listed }
     }
 
@@ -45,21 +53,38 @@ impl Keys {
         mut contains: impl FnMut(u32) -> bool,
     ) {
         let size = self.listed.len();
-        assert!(self.queries[0].iter().take(100_000).all(|&key| contains(key)), "{name} lost a key");
-        let wrong = self.queries[1].iter().take(1_000_000).filter(|&&key| contains(key)).count();
+        assert!(
+            self.queries[0]
+                .iter()
+                .take(100_000)
+                .all(|&key| contains(key)),
+            "{name} lost a key"
+        );
+        let wrong = self.queries[1]
+            .iter()
+            .take(1_000_000)
+            .filter(|&&key| contains(key))
+            .count();
         let bits = bytes
             .map(|bytes| format!("{:.1} bits a key, ", bytes as f64 * 8.0 / size as f64))
             .unwrap_or_default();
-        println!("{name}/{size}: {bits}{:.2}% false positives", wrong as f64 / 10_000.0);
+        println!(
+            "{name}/{size}: {bits}{:.2}% false positives",
+            wrong as f64 / 10_000.0
+        );
         for (kind, queries) in ["hit", "miss", "mixed"].into_iter().zip(&self.queries) {
             for style in ["tight", "dependent"] {
                 let (mut at, zero) = (0, black_box(0));
-                criterion.bench_function(&format!("{name}/{size}/{kind}/{style}"), |bencher| match style {
-                    "tight" => bencher.iter(|| {
-                        at += 1;
-                        contains(queries[at % QUERIES])
-                    }),
-                    _ => bencher.iter(|| at += 1 + (usize::from(contains(queries[at % QUERIES])) & zero)),
+                criterion.bench_function(&format!("{name}/{size}/{kind}/{style}"), |bencher| {
+                    match style {
+                        "tight" => bencher.iter(|| {
+                            at += 1;
+                            contains(queries[at % QUERIES])
+                        }),
+                        _ => bencher.iter(|| {
+                            at += 1 + (usize::from(contains(queries[at % QUERIES])) & zero)
+                        }),
+                    }
                 });
             }
         }
@@ -72,12 +97,18 @@ fn hash(key: u32) -> u64 {
 
 fn filters(criterion: &mut Criterion) {
     for keys in SIZES.map(Keys::new) {
-        let (size, hashes) = (keys.listed.len(), || keys.listed.iter().map(|&key| hash(key)));
+        let (size, hashes) = (keys.listed.len(), || {
+            keys.listed.iter().map(|&key| hash(key))
+        });
         let blocks = Filter::blocks_for(size, 0.01);
-        let (filter, memory) =
-            (Filter::new(0, blocks), WritableMapping::anonymous(Filter::words(blocks)).unwrap());
+        let (filter, memory) = (
+            Filter::new(0, blocks),
+            WritableMapping::anonymous(Filter::words(blocks)).unwrap(),
+        );
         hashes().for_each(|hash| filter.insert(&memory, hash));
-        keys.time(criterion, "filter/ours", Some(blocks * 64), |key| filter.contains(&memory, hash(key)));
+        keys.time(criterion, "filter/ours", Some(blocks * 64), |key| {
+            filter.contains(&memory, hash(key))
+        });
 
         let mut split = sbbf_rs_safe::Filter::new(11, size);
         let mut fast = fastbloom::BloomFilter::with_false_pos(0.01).expected_items(size);
@@ -88,34 +119,66 @@ fn filters(criterion: &mut Criterion) {
             fast.insert_hash(hash(key));
             cuckoo.add(&key).unwrap();
         }
-        keys.time(criterion, "filter/sbbf-rs-safe", Some(split.as_bytes().len()), |key| {
-            split.contains_hash(hash(key))
-        });
-        keys.time(criterion, "filter/fastbloom", Some(fast.num_bits() / 8), |key| {
-            fast.contains_hash(hash(key))
-        });
-        keys.time(criterion, "filter/cuckoofilter", Some(cuckoo.memory_usage()), |key| cuckoo.contains(&key));
+        keys.time(
+            criterion,
+            "filter/sbbf-rs-safe",
+            Some(split.as_bytes().len()),
+            |key| split.contains_hash(hash(key)),
+        );
+        keys.time(
+            criterion,
+            "filter/fastbloom",
+            Some(fast.num_bits() / 8),
+            |key| fast.contains_hash(hash(key)),
+        );
+        keys.time(
+            criterion,
+            "filter/cuckoofilter",
+            Some(cuckoo.memory_usage()),
+            |key| cuckoo.contains(&key),
+        );
     }
 }
 
 fn lookups(criterion: &mut Criterion) {
-    let terms = Terms { effect: Effect::Block, source: 0, expires: NEVER };
+    let terms = Terms {
+        effect: Effect::Block,
+        source: 0,
+        expires: NEVER,
+    };
     let network = |key: u32| IpNet::from(IpAddr::from(Ipv4Addr::from_bits(key)));
     for keys in SIZES.map(Keys::new) {
         let mut census = Census::default();
-        keys.listed.iter().for_each(|&key| census.count(&Entry::Address(network(key)), terms));
+        keys.listed
+            .iter()
+            .for_each(|&key| census.count(&Entry::Address(network(key)), terms));
         // A filter of one block has all its bits set, so every lookup goes to the table.
         for (name, has_filter) in [("lookup/ours", true), ("lookup/ours-without-filter", false)] {
-            let plan = Plan::new(&census, 1, if has_filter { 0.01 } else { 1.0 }, Secrets::random().unwrap())
-                .unwrap();
-            let mut writer = MapWriter::new(WritableMapping::anonymous(plan.words()).unwrap(), plan, 0);
+            let plan = Plan::new(
+                &census,
+                1,
+                if has_filter { 0.01 } else { 1.0 },
+                Secrets::random().unwrap(),
+            )
+            .unwrap();
+            let mut writer =
+                MapWriter::new(WritableMapping::anonymous(plan.words()).unwrap(), plan, 0);
             let mut loader = writer.stage();
-            keys.listed.iter().for_each(|&key| loader.insert(&Entry::Address(network(key)), terms));
+            keys.listed
+                .iter()
+                .for_each(|&key| loader.insert(&Entry::Address(network(key)), terms));
             drop(loader);
             writer.publish();
-            let (map, scratch, probes) = (writer.map(), &mut Scratch::default(), &mut Probes::default());
+            let (map, scratch, probes) = (
+                writer.map(),
+                &mut Scratch::default(),
+                &mut Probes::default(),
+            );
             keys.time(criterion, name, Some(map.bytes()), |key| {
-                let subject = Subject { address: Some(network(key).into()), ..Subject::default() };
+                let subject = Subject {
+                    address: Some(network(key).into()),
+                    ..Subject::default()
+                };
                 let verdict = if has_filter {
                     map.check(&subject, 0, scratch, probes)
                 } else {
@@ -125,9 +188,17 @@ fn lookups(criterion: &mut Criterion) {
             });
         }
         let set: hashbrown::HashSet<_> = keys.listed.iter().copied().collect();
-        keys.time(criterion, "lookup/hashbrown", Some(set.allocation_size()), |key| set.contains(&key));
-        let trie: prefix_trie::PrefixSet<_> =
-            keys.listed.iter().map(|&key| Ipv4Net::from(Ipv4Addr::from_bits(key))).collect();
+        keys.time(
+            criterion,
+            "lookup/hashbrown",
+            Some(set.allocation_size()),
+            |key| set.contains(&key),
+        );
+        let trie: prefix_trie::PrefixSet<_> = keys
+            .listed
+            .iter()
+            .map(|&key| Ipv4Net::from(Ipv4Addr::from_bits(key)))
+            .collect();
         keys.time(criterion, "lookup/prefix-trie", None, |key| {
             trie.get_lpm(&Ipv4Addr::from_bits(key).into()).is_some()
         });

@@ -6,7 +6,10 @@ fn main() {
     let of_nginx = |name: &str| env::var(format!("DEP_NGINX_{name}")).unwrap_or_default();
     println!("cargo::rerun-if-changed=src/bitfields.c");
     println!("cargo::rustc-check-cfg=cfg(stream)");
-    if of_nginx("FEATURES").split(',').any(|feature| feature == "stream") {
+    if of_nginx("FEATURES")
+        .split(',')
+        .any(|feature| feature == "stream")
+    {
         println!("cargo::rustc-cfg=stream");
     }
     cc::Build::new()

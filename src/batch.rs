@@ -57,7 +57,12 @@ impl Batch {
     fn index(&mut self, at: usize, key_len: usize) {
         let prefix = prefix(&self.bytes[at..at + key_len]);
         let value_len = (self.bytes.len() - at - key_len) as u32;
-        self.items.push(Item { prefix, at, key_len: key_len as u32, value_len });
+        self.items.push(Item {
+            prefix,
+            at,
+            key_len: key_len as u32,
+            value_len,
+        });
     }
 
     /// Some of the keys with their values: by key, and equal keys in the order they were pushed.
@@ -65,14 +70,19 @@ impl Batch {
         let mut items = self.items[range].to_vec();
         sort(&self.bytes, &mut items);
         items.into_iter().map(|item| {
-            self.bytes[item.at..][..(item.key_len + item.value_len) as usize].split_at(item.key_len as usize)
+            self.bytes[item.at..][..(item.key_len + item.value_len) as usize]
+                .split_at(item.key_len as usize)
         })
     }
 }
 
 #[inline]
 fn prefix(key: &[u8]) -> u64 {
-    key.iter().zip((0..8).rev()).fold(0, |prefix, (&byte, place)| prefix | u64::from(byte) << (8 * place))
+    key.iter()
+        .zip((0..8).rev())
+        .fold(0, |prefix, (&byte, place)| {
+            prefix | u64::from(byte) << (8 * place)
+        })
 }
 
 fn sort(bytes: &[u8], items: &mut [Item]) {
@@ -81,11 +91,14 @@ fn sort(bytes: &[u8], items: &mut [Item]) {
         let shared = run[0].prefix;
         // Each key is fetched once for its next bytes, rather than once for each comparison.
         if run.len() > 2 {
-            run.iter_mut()
-                .for_each(|item| item.prefix = prefix(item.key(bytes).get(8..).unwrap_or_default()));
+            run.iter_mut().for_each(|item| {
+                item.prefix = prefix(item.key(bytes).get(8..).unwrap_or_default())
+            });
         }
         run.sort_unstable_by(|a, b| {
-            a.prefix.cmp(&b.prefix).then_with(|| (a.key(bytes), a.at).cmp(&(b.key(bytes), b.at)))
+            a.prefix
+                .cmp(&b.prefix)
+                .then_with(|| (a.key(bytes), a.at).cmp(&(b.key(bytes), b.at)))
         });
         run.iter_mut().for_each(|item| item.prefix = shared);
     }
@@ -107,7 +120,12 @@ impl EntrySetBuilder {
         items.dedup_by(|a, b| a.prefix == b.prefix && a.key(&bytes) == b.key(&bytes));
         for item in items {
             // The prefix holds all of an IPv4 key, which spares a cache miss.
-            set.push(item.prefix.to_be_bytes().get(..item.key_len as usize).unwrap_or(item.key(&bytes)));
+            set.push(
+                item.prefix
+                    .to_be_bytes()
+                    .get(..item.key_len as usize)
+                    .unwrap_or(item.key(&bytes)),
+            );
         }
         set
     }

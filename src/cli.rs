@@ -35,9 +35,17 @@ pub fn main() -> ExitCode {
             let closed = error.chain().count() == 1
                 && error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
             if !closed {
-                let _ = writeln!(io::stderr(), "error: {}", escape_controls(&format!("{error:#}")));
+                let _ = writeln!(
+                    io::stderr(),
+                    "error: {}",
+                    escape_controls(&format!("{error:#}"))
+                );
             }
-            ExitCode::from(if closed && !matches!(args.command, Command::Check(_)) { 0 } else { 2 })
+            ExitCode::from(if closed && !matches!(args.command, Command::Check(_)) {
+                0
+            } else {
+                2
+            })
         }
     }
 }
@@ -60,23 +68,37 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
             return check::run(&target()?, check, out).map(|blocked| u8::from(blocked).into());
         }
         Command::List(list) => show::list(&target()?, list, out)?,
-        Command::Status { json } => {
-            show::status(&Config::load(&args.config)?, args.zone.as_deref(), *json, out)?
-        }
+        Command::Status { json } => show::status(
+            &Config::load(&args.config)?,
+            args.zone.as_deref(),
+            *json,
+            out,
+        )?,
         Command::Refresh { feed, force } => {
-            ensure!(feed.as_deref() != Some(KAFKA), "kafka is not a feed; use resync");
+            ensure!(
+                feed.as_deref() != Some(KAFKA),
+                "kafka is not a feed; use resync"
+            );
             reread(&target()?, feed.as_deref(), *force, out)?;
         }
         Command::Resync { force } => reread(&target()?, Some(KAFKA), *force, out)?,
         Command::Parse { file, reading } => show::parse(file, reading, out)?,
         Command::Replay(replay) => replay::run(target, replay, out)?,
-        Command::CreateTopic { partitions, replicas } => {
-            writeln!(out, "{}", Publisher::new(target()?.kafka()?)?.create_topic(*partitions, *replicas)?)?;
+        Command::CreateTopic {
+            partitions,
+            replicas,
+        } => {
+            writeln!(
+                out,
+                "{}",
+                Publisher::new(target()?.kafka()?)?.create_topic(*partitions, *replicas)?
+            )?;
         }
         Command::Backup { file } => {
             let Target { config, zone } = target()?;
             let store = zone::store_path(&config.state_dir, &zone);
-            store::back_up(&store, file).with_context(|| format!("cannot back up {}", store.display()))?;
+            store::back_up(&store, file)
+                .with_context(|| format!("cannot back up {}", store.display()))?;
             writeln!(out, "saved zone {zone} in {}", file.display())?;
         }
         Command::Completions { shell } => {
@@ -97,15 +119,28 @@ fn start_log() {
         let message = record.args().to_string();
         let message = escape_controls(&message);
         match journal {
-            true => writeln!(out, "<{}>{message}", [3, 4, 6, 7, 7][record.level() as usize - 1]),
-            false => writeln!(out, "{} {:5} {message}", out.timestamp_millis(), record.level()),
+            true => writeln!(
+                out,
+                "<{}>{message}",
+                [3, 4, 6, 7, 7][record.level() as usize - 1]
+            ),
+            false => writeln!(
+                out,
+                "{} {:5} {message}",
+                out.timestamp_millis(),
+                record.level()
+            ),
         }
     })
     .init();
 }
 
 fn reread(target: &Target, source: Option<&str>, force: bool, out: &mut impl Write) -> Result<()> {
-    let request = Request::Reread { zone: target.zone.clone(), source: source.map(str::to_owned), force };
+    let request = Request::Reread {
+        zone: target.zone.clone(),
+        source: source.map(str::to_owned),
+        force,
+    };
     let mut failures = Vec::new();
     for reply in control::call::<(String, Result<String, String>)>(&target.socket(), &request)? {
         match reply? {
@@ -126,7 +161,10 @@ struct Target {
 impl Target {
     fn new(args: &Args) -> Result<Self> {
         let config = Config::load(&args.config)?;
-        Ok(Self { zone: config.zone(args.zone.as_deref())?.0.to_owned(), config })
+        Ok(Self {
+            zone: config.zone(args.zone.as_deref())?.0.to_owned(),
+            config,
+        })
     }
 
     fn socket(&self) -> PathBuf {
@@ -144,7 +182,11 @@ impl Target {
     fn follow_map(&self) -> Result<Follower> {
         let mut follower = Follower::new(map::path_in(&self.config.run_dir, &self.zone));
         follower.refresh().map_err(|error| {
-            anyhow::anyhow!("cannot read {}: {error}{}", follower.path().display(), error.advice())
+            anyhow::anyhow!(
+                "cannot read {}: {error}{}",
+                follower.path().display(),
+                error.advice()
+            )
         })?;
         Ok(follower)
     }

@@ -9,7 +9,9 @@ use nix::time::{ClockId, clock_gettime};
 const LATEST: u64 = 253_402_207_200;
 
 pub fn since_epoch() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
 }
 
 pub fn now() -> u64 {
@@ -19,17 +21,27 @@ pub fn now() -> u64 {
 /// When a time to live ends, rounded up so that a ban is never lifted early.
 pub fn expiry(start: Duration, ttl: Duration) -> u64 {
     let end = start.saturating_add(ttl);
-    end.as_secs().saturating_add((end.subsec_nanos() > 0).into()).min(LATEST)
+    end.as_secs()
+        .saturating_add((end.subsec_nanos() > 0).into())
+        .min(LATEST)
 }
 
 /// Seconds, or text such as `90m`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let duration = text.trim().parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let duration = text
+        .trim()
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text));
     let quoted = || crate::entry::quote(text.as_bytes());
     let duration = duration
         .ok()
         .with_context(|| format!("{} is not a duration such as 90s, 15m, 1h or 7d", quoted()))?;
-    ensure!(!duration.is_zero(), "the duration {} must be more than zero", quoted());
+    ensure!(
+        !duration.is_zero(),
+        "the duration {} must be more than zero",
+        quoted()
+    );
     Ok(duration)
 }
 
@@ -40,17 +52,26 @@ pub fn parse_time(text: &str) -> Result<u64> {
             crate::entry::quote(text.as_bytes())
         )
     })?;
-    Ok(expiry(time.as_duration().try_into().unwrap_or_default(), Duration::ZERO))
+    Ok(expiry(
+        time.as_duration().try_into().unwrap_or_default(),
+        Duration::ZERO,
+    ))
 }
 
 pub fn rfc3339(seconds: u64) -> String {
-    jiff::Timestamp::from_second(seconds.min(LATEST) as i64).unwrap_or(jiff::Timestamp::MAX).to_string()
+    jiff::Timestamp::from_second(seconds.min(LATEST) as i64)
+        .unwrap_or(jiff::Timestamp::MAX)
+        .to_string()
 }
 
 /// "in 59m" or "3h 5m ago".
 pub fn relative(then: u64, now: u64) -> String {
     let span = span(then.abs_diff(now));
-    if then > now { format!("in {span}") } else { format!("{span} ago") }
+    if then > now {
+        format!("in {span}")
+    } else {
+        format!("{span} ago")
+    }
 }
 
 pub fn span(seconds: u64) -> String {
@@ -75,7 +96,10 @@ pub struct PurgeClock {
 
 impl Default for PurgeClock {
     fn default() -> Self {
-        Self { offset: now() as i64 - uptime(), leapt_at: None }
+        Self {
+            offset: now() as i64 - uptime(),
+            leapt_at: None,
+        }
     }
 }
 

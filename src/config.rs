@@ -51,7 +51,12 @@ pub struct ZoneConfig {
 
 impl Default for ZoneConfig {
     fn default() -> Self {
-        Self { max_entries: 200_000_000, false_positive_rate: 0.01, feeds: BTreeMap::new(), kafka: None }
+        Self {
+            max_entries: 200_000_000,
+            false_positive_rate: 0.01,
+            feeds: BTreeMap::new(),
+            kafka: None,
+        }
     }
 }
 
@@ -107,7 +112,9 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     };
     // Far enough off to mean never, and near enough to add to an instant.
     let longest = Duration::from_secs(u32::MAX.into());
-    clock::parse_duration(&text).map(|duration| duration.min(longest)).map_err(de::Error::custom)
+    clock::parse_duration(&text)
+        .map(|duration| duration.min(longest))
+        .map_err(de::Error::custom)
 }
 
 /// A setting that is never printed. It is fetched on use, so commands need no access to it.
@@ -133,11 +140,15 @@ impl<'de> Deserialize<'de> for Secret {
         };
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(text) => Ok(Self::Text(text)),
-            toml::Value::Table(table) => match table.into_iter().exactly_one().map_err(|_| usage())? {
-                (key, toml::Value::String(path)) if key == "file" => Ok(Self::File(path.into())),
-                (key, toml::Value::String(name)) if key == "env" => Ok(Self::Env(name)),
-                _ => Err(usage()),
-            },
+            toml::Value::Table(table) => {
+                match table.into_iter().exactly_one().map_err(|_| usage())? {
+                    (key, toml::Value::String(path)) if key == "file" => {
+                        Ok(Self::File(path.into()))
+                    }
+                    (key, toml::Value::String(name)) if key == "env" => Ok(Self::Env(name)),
+                    _ => Err(usage()),
+                }
+            }
             toml::Value::Array(_) => Err(usage()),
             scalar => Ok(Self::Text(scalar.to_string())),
         }
@@ -149,9 +160,9 @@ impl Secret {
         match self {
             Self::Text(text) => Ok(text.clone()),
             Self::File(path) => Ok(read_text(path)?.trim_end_matches(['\r', '\n']).to_owned()),
-            Self::Env(name) => {
-                std::env::var(name).ok().with_context(|| format!("the environment has no {name}"))
-            }
+            Self::Env(name) => std::env::var(name)
+                .ok()
+                .with_context(|| format!("the environment has no {name}")),
         }
     }
 }
@@ -167,7 +178,10 @@ pub fn read_text(path: &Path) -> Result<String> {
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let text = read_text(path)?;
-        let base = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        let base = std::path::absolute(path)?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default();
         Self::parse(&text, &base).with_context(|| path.display().to_string())
     }
 
@@ -181,12 +195,16 @@ impl Config {
                 None => anyhow!("line {line}: {}", error.message().trim_end()),
             }
         })?;
-        ensure!(!config.zones.is_empty(), "there is no zone; add a line such as [zones.edge]");
+        ensure!(
+            !config.zones.is_empty(),
+            "there is no zone; add a line such as [zones.edge]"
+        );
         config.state_dir = base.join(&config.state_dir);
         config.run_dir = base.join(&config.run_dir);
         for (name, zone) in &mut config.zones {
             name::validate(name)?;
-            zone.complete(base).with_context(|| format!("zone {name}"))?;
+            zone.complete(base)
+                .with_context(|| format!("zone {name}"))?;
         }
         Ok(config)
     }
@@ -199,9 +217,11 @@ impl Config {
                 .zones
                 .get_key_value(name)
                 .with_context(|| format!("there is no zone {name:?}, only {}", names())),
-            None => {
-                self.zones.iter().exactly_one().map_err(|_| anyhow!("choose a zone with -z: {}", names()))
-            }
+            None => self
+                .zones
+                .iter()
+                .exactly_one()
+                .map_err(|_| anyhow!("choose a zone with -z: {}", names())),
         };
         found.map(|(name, zone)| (name.as_str(), zone))
     }
@@ -231,11 +251,15 @@ impl ZoneConfig {
                 _ => bail!("feed {name} needs either url or path"),
             }
         }
-        let feed_secrets =
-            self.feeds.values_mut().flat_map(|feed| feed.url.iter_mut().chain(feed.headers.values_mut()));
-        for secret in
-            feed_secrets.chain(self.kafka.iter_mut().flat_map(|kafka| kafka.properties.values_mut()))
-        {
+        let feed_secrets = self
+            .feeds
+            .values_mut()
+            .flat_map(|feed| feed.url.iter_mut().chain(feed.headers.values_mut()));
+        for secret in feed_secrets.chain(
+            self.kafka
+                .iter_mut()
+                .flat_map(|kafka| kafka.properties.values_mut()),
+        ) {
             if let Secret::File(path) = secret {
                 *path = base.join(&*path);
             }

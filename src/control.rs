@@ -24,13 +24,26 @@ pub enum Request {
     /// The JSON of a `Status`.
     Status,
     /// `Counts`.
-    Change { zone: String, source: String, record: ChangeRecord },
+    Change {
+        zone: String,
+        source: String,
+        record: ChangeRecord,
+    },
     /// A list of [`Claim`]s.
     Explain { zone: String, entries: EntrySet },
     /// An [`EntrySet`] for each source or, with `claims`, lists of [`Claim`]s.
-    List { zone: String, source: Option<String>, action: Option<Action>, claims: bool },
+    List {
+        zone: String,
+        source: Option<String>,
+        action: Option<Action>,
+        claims: bool,
+    },
     /// For each source, its name and `Result<String, String>`. With no name, every feed.
-    Reread { zone: String, source: Option<String>, force: bool },
+    Reread {
+        zone: String,
+        source: Option<String>,
+        force: bool,
+    },
 }
 
 /// One live holding of an entry.
@@ -52,7 +65,10 @@ pub fn greet(stream: &mut impl Write) -> io::Result<()> {
 fn read_version(stream: &mut impl Read) -> Result<u32> {
     let mut greeting = [[0; 4]; 2];
     stream.read_exact(greeting.as_flattened_mut())?;
-    ensure!(greeting[0] == MAGIC, "the other side does not speak the control protocol");
+    ensure!(
+        greeting[0] == MAGIC,
+        "the other side does not speak the control protocol"
+    );
     Ok(u32::from_le_bytes(greeting[1]))
 }
 
@@ -71,7 +87,10 @@ fn read_frame<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
     stream.read_exact(&mut len)?;
     // Memory follows the bytes that really come, not the length that is claimed.
     let len = u32::from_le_bytes(len).into();
-    ensure!(stream.take(len).read_to_end(&mut frame)? as u64 == len, "the message is cut short");
+    ensure!(
+        stream.take(len).read_to_end(&mut frame)? as u64 == len,
+        "the message is cut short"
+    );
     postcard::from_bytes(&frame).context("the message is malformed")
 }
 
@@ -85,7 +104,9 @@ pub fn read_request(stream: &mut impl Read) -> Result<Request> {
     let request = read_frame(stream)?;
     let well_formed = match &request {
         Request::Change { record, .. } => {
-            record.add.is_well_formed() && record.remove.is_well_formed() && record.grounds.is_valid()
+            record.add.is_well_formed()
+                && record.remove.is_well_formed()
+                && record.grounds.is_valid()
         }
         Request::Explain { entries, .. } => entries.is_well_formed(),
         _ => true,
@@ -99,7 +120,13 @@ pub fn reply(stream: &mut impl Write, value: &impl Serialize) -> Result<()> {
 }
 
 pub fn conclude(stream: &mut impl Write, outcome: &Result<()>) -> Result<()> {
-    write_frame(stream, &outcome.as_ref().map(|()| None::<()>).map_err(|error| format!("{error:#}")))
+    write_frame(
+        stream,
+        &outcome
+            .as_ref()
+            .map(|()| None::<()>)
+            .map_err(|error| format!("{error:#}")),
+    )
 }
 
 /// The command's side. Replies are read on a thread of their own, so that a slow consumer of the
@@ -122,7 +149,9 @@ pub fn call<T: DeserializeOwned + Send + 'static>(
         newer if newer > VERSION => {
             bail!("the running updater is newer than this command: upgrade the command")
         }
-        _ => bail!("the running updater is older than this command: restart it, so that it is upgraded"),
+        _ => bail!(
+            "the running updater is older than this command: restart it, so that it is upgraded"
+        ),
     }
     greet(&mut stream)?;
     write_frame(&mut stream, request).context("cannot send the command")?;
@@ -131,7 +160,9 @@ pub fn call<T: DeserializeOwned + Send + 'static>(
         loop {
             let frame = read_frame::<Result<Option<T>, String>>(&mut stream)
                 .context("the updater stopped before it answered; a change was made whole or not at all, and is safe to repeat");
-            let Some(reply) = frame.and_then(|reply| reply.map_err(|message| anyhow!(message))).transpose()
+            let Some(reply) = frame
+                .and_then(|reply| reply.map_err(|message| anyhow!(message)))
+                .transpose()
             else {
                 return;
             };
@@ -145,5 +176,7 @@ pub fn call<T: DeserializeOwned + Send + 'static>(
 }
 
 pub fn ask<T: DeserializeOwned + Send + 'static>(socket: &Path, request: &Request) -> Result<T> {
-    call(socket, request)?.next().context("the updater gave no answer")?
+    call(socket, request)?
+        .next()
+        .context("the updater gave no answer")?
 }

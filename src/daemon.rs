@@ -32,14 +32,25 @@ pub struct Daemon {
 
 /// All that can be known to be wrong without running.
 pub fn validate(config: &Config) -> Result<()> {
-    config.group.as_deref().map(RunDir::find_group).transpose()?;
-    std::os::unix::net::SocketAddr::from_pathname(config.socket_path())
-        .with_context(|| format!("run_dir {} is too long a path for a socket", config.run_dir.display()))?;
+    config
+        .group
+        .as_deref()
+        .map(RunDir::find_group)
+        .transpose()?;
+    std::os::unix::net::SocketAddr::from_pathname(config.socket_path()).with_context(|| {
+        format!(
+            "run_dir {} is too long a path for a socket",
+            config.run_dir.display()
+        )
+    })?;
     for (name, zone) in &config.zones {
         for (feed_name, feed) in &zone.feeds {
             feed::validate(feed).with_context(|| format!("zone {name}: feed {feed_name}"))?;
         }
-        zone.kafka.iter().try_for_each(kafka::validate).with_context(|| format!("zone {name}"))?;
+        zone.kafka
+            .iter()
+            .try_for_each(kafka::validate)
+            .with_context(|| format!("zone {name}"))?;
     }
     Ok(())
 }
@@ -63,9 +74,14 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
     let daemon = Arc::new(Daemon::default());
     let metrics = config.metrics_listen.map(metrics::bind).transpose()?;
     daemon.configure(&config, &run_dir, force)?;
-    metrics.into_iter().for_each(|server| metrics::serve(server, daemon.clone()));
+    metrics
+        .into_iter()
+        .for_each(|server| metrics::serve(server, daemon.clone()));
     let mut socket = socket::Socket::listen(config.socket_path(), daemon.clone())?;
-    log::info!("running; commands are taken on {}", config.socket_path().display());
+    log::info!(
+        "running; commands are taken on {}",
+        config.socket_path().display()
+    );
     notify(&[NotifyState::Ready]);
 
     let mut socket_error = None;
@@ -79,10 +95,22 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
             Ok(SIGXFSZ) | Err(RecvTimeoutError::Timeout) => {}
             _ => break,
         }
-        let error = run_dir.claim().and_then(|()| socket.mend()).err().map(|error| format!("{error:#}"));
-        error.iter().filter(|_| error != socket_error).for_each(|error| log::error!("{error}"));
+        let error = run_dir
+            .claim()
+            .and_then(|()| socket.mend())
+            .err()
+            .map(|error| format!("{error:#}"));
+        error
+            .iter()
+            .filter(|_| error != socket_error)
+            .for_each(|error| log::error!("{error}"));
         socket_error = error;
-        if daemon.zones.read().values().all(|running| running.zone.is_responsive()) {
+        if daemon
+            .zones
+            .read()
+            .values()
+            .all(|running| running.zone.is_responsive())
+        {
             notify(&[NotifyState::Watchdog]);
         }
     }
@@ -104,7 +132,12 @@ impl Daemon {
     fn reload(&self, path: &Path, first: &Config, run_dir: &Arc<RunDir>) -> Result<()> {
         let config = Config::load(path)?;
         let fixed = |config: &Config| {
-            (config.state_dir.clone(), config.run_dir.clone(), config.group.clone(), config.metrics_listen)
+            (
+                config.state_dir.clone(),
+                config.run_dir.clone(),
+                config.group.clone(),
+                config.metrics_listen,
+            )
         };
         ensure!(
             fixed(&config) == fixed(first),
@@ -118,7 +151,11 @@ impl Daemon {
     fn configure(&self, config: &Config, run_dir: &Arc<RunDir>, force: bool) -> Result<()> {
         let mut opened = BTreeMap::new();
         for (name, settings) in &config.zones {
-            let known = self.zones.read().get(name).map(|running| running.zone.clone());
+            let known = self
+                .zones
+                .read()
+                .get(name)
+                .map(|running| running.zone.clone());
             match known {
                 Some(zone) => zone.validate(settings),
                 None => Zone::open(name, settings, &config.state_dir, run_dir, force)
@@ -127,7 +164,11 @@ impl Daemon {
             .with_context(|| format!("zone {name}"))?;
         }
 
-        for (name, running) in self.zones.write().extract_if(.., |name, _| !config.zones.contains_key(name)) {
+        for (name, running) in self
+            .zones
+            .write()
+            .extract_if(.., |name, _| !config.zones.contains_key(name))
+        {
             log::warn!(
                 "zone {name} is no longer configured; its store and its last map are left as they are"
             );
@@ -144,26 +185,40 @@ impl Daemon {
             keep_up(Arc::downgrade(&running.zone))?;
             self.zones.write().insert(name.clone(), running);
         }
-        let outcomes = config
-            .zones
-            .iter()
-            .map(|(name, settings)| self.adjust(name, settings).with_context(|| format!("zone {name}")));
+        let outcomes = config.zones.iter().map(|(name, settings)| {
+            self.adjust(name, settings)
+                .with_context(|| format!("zone {name}"))
+        });
         outcomes.collect::<Vec<_>>().into_iter().collect()
     }
 
     /// Restarts the sources whose settings changed. Kafka restarts anyway, to read its secrets again.
     fn adjust(&self, name: &str, settings: &ZoneConfig) -> Result<()> {
         let mut zones = self.zones.write();
-        let Some(running) = zones.get_mut(name) else { return Ok(()) };
+        let Some(running) = zones.get_mut(name) else {
+            return Ok(());
+        };
         let (zone, old) = (running.zone.clone(), running.config.clone());
         running.sources.retain(|source, _| {
-            settings.feeds.get(source).is_some_and(|feed| old.feeds.get(source) == Some(feed))
+            settings
+                .feeds
+                .get(source)
+                .is_some_and(|feed| old.feeds.get(source) == Some(feed))
         });
         drop(zones);
-        let outcome = if old == *settings { Ok(()) } else { zone.reconfigure(settings) };
+        let outcome = if old == *settings {
+            Ok(())
+        } else {
+            zone.reconfigure(settings)
+        };
 
         let mut zones = self.zones.write();
-        let Some(Running { config, sources, .. }) = zones.get_mut(name) else { return outcome };
+        let Some(Running {
+            config, sources, ..
+        }) = zones.get_mut(name)
+        else {
+            return outcome;
+        };
         *config = zone.config();
         for (source, feed) in config.feeds.clone() {
             if let btree_map::Entry::Vacant(place) = sources.entry(source.clone()) {
@@ -171,7 +226,10 @@ impl Daemon {
             }
         }
         if let Some(settings) = config.kafka.clone() {
-            sources.insert(KAFKA.to_owned(), Handle::spawn(&zone, KAFKA, |post| kafka::run(post, settings))?);
+            sources.insert(
+                KAFKA.to_owned(),
+                Handle::spawn(&zone, KAFKA, |post| kafka::run(post, settings))?,
+            );
         }
         outcome
     }
@@ -190,10 +248,17 @@ impl Daemon {
 
 fn keep_up(zone: Weak<Zone>) -> Result<()> {
     let mut upkeep = Upkeep::default();
-    std::thread::Builder::new().name("upkeep".into()).spawn(move || {
-        while zone.upgrade().filter(|zone| !zone.is_closed()).map(|zone| upkeep.run(&zone)).is_some() {
-            std::thread::sleep(Upkeep::INTERVAL);
-        }
-    })?;
+    std::thread::Builder::new()
+        .name("upkeep".into())
+        .spawn(move || {
+            while zone
+                .upgrade()
+                .filter(|zone| !zone.is_closed())
+                .map(|zone| upkeep.run(&zone))
+                .is_some()
+            {
+                std::thread::sleep(Upkeep::INTERVAL);
+            }
+        })?;
     Ok(())
 }

@@ -120,14 +120,22 @@ impl Parsed {
 
     #[inline]
     fn read(text: &[u8]) -> Result<Self, Cause> {
-        if text.len() > MAX_LEN / 2 { Self::read_long(text) } else { Self::read_any(text) }
+        if text.len() > MAX_LEN / 2 {
+            Self::read_long(text)
+        } else {
+            Self::read_any(text)
+        }
     }
 
     /// Escapes can make a canonical spelling three times as long as what was typed, and it must
     /// still read back. So in that spelling alone, an escape counts as one byte.
     #[cold]
     fn read_long(text: &[u8]) -> Result<Self, Cause> {
-        let parsed = if text.len() > 3 * MAX_LEN { Err(Cause::TooLong) } else { Self::read_any(text) };
+        let parsed = if text.len() > 3 * MAX_LEN {
+            Err(Cause::TooLong)
+        } else {
+            Self::read_any(text)
+        };
         let fits = match &parsed {
             Ok(Self::Url(url)) => {
                 let canonical = url.as_url().to_string();
@@ -214,5 +222,7 @@ fn split_once(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
 }
 
 fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
-    text.iter().all(u8::is_ascii_digit).then(|| str::from_utf8(text).ok()?.parse().ok())?
+    text.iter()
+        .all(u8::is_ascii_digit)
+        .then(|| str::from_utf8(text).ok()?.parse().ok())?
 }

@@ -13,7 +13,11 @@ pub struct Page {
 impl Page {
     /// Starts a family; its type follows from the Prometheus naming convention.
     pub fn family(&mut self, name: &'static str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
         self.family = name;
         let _ = writeln!(self.text, "# HELP bloom_blocklist_{name} {help}");
         let _ = writeln!(self.text, "# TYPE bloom_blocklist_{name} {kind}");
@@ -21,8 +25,16 @@ impl Page {
 
     /// Label values are [names](crate::name) and numbers, which need no escaping.
     pub fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        let labels: Vec<_> = labels.iter().map(|(name, text)| format!("{name}=\"{text}\"")).collect();
-        let _ = writeln!(self.text, "bloom_blocklist_{}{{{}}} {value}", self.family, labels.join(","));
+        let labels: Vec<_> = labels
+            .iter()
+            .map(|(name, text)| format!("{name}=\"{text}\""))
+            .collect();
+        let _ = writeln!(
+            self.text,
+            "bloom_blocklist_{}{{{}}} {value}",
+            self.family,
+            labels.join(",")
+        );
     }
 
     pub fn into_text(self) -> String {

@@ -61,7 +61,8 @@ pub enum Column {
 
 impl From<&str> for Column {
     fn from(text: &str) -> Self {
-        text.parse().map_or_else(|_| Self::Name(text.to_owned()), Self::Number)
+        text.parse()
+            .map_or_else(|_| Self::Name(text.to_owned()), Self::Number)
     }
 }
 
@@ -78,7 +79,13 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { format: None, column: None, max_size: MAX_SIZE, action: Action::Block, force: false }
+        Self {
+            format: None,
+            column: None,
+            max_size: MAX_SIZE,
+            action: Action::Block,
+            force: false,
+        }
     }
 }
 
@@ -147,10 +154,19 @@ pub fn read(
 ) -> Result<Summary> {
     let mut input = decode(text::Limited::new(unpack(input)?, options.max_size));
     let mut sample = Vec::new();
-    input.by_ref().take(sniff::SAMPLE_BYTES as u64).read_to_end(&mut sample)?;
+    input
+        .by_ref()
+        .take(sniff::SAMPLE_BYTES as u64)
+        .read_to_end(&mut sample)?;
     let reading = sniff::choose(&sample, options)?;
     let input = sample.as_slice().chain(input);
-    let mut out = Output { options, line: 0, summary: Summary::default(), take, skip };
+    let mut out = Output {
+        options,
+        line: 0,
+        summary: Summary::default(),
+        take,
+        skip,
+    };
     match reading {
         sniff::Reading::Lines(reader) => out.read_lines(input, *reader)?,
         sniff::Reading::Table(reader) => out.read_lines(input, reader)?,
@@ -202,8 +218,13 @@ impl Output<'_> {
     #[inline]
     fn vet(&mut self, text: &[u8], parsed: Result<Parsed, Cause>) -> Option<Parsed> {
         let force = self.options.force;
-        let vetted =
-            parsed.and_then(|parsed| if force { Ok(parsed) } else { parsed.check_width().map(|()| parsed) });
+        let vetted = parsed.and_then(|parsed| {
+            if force {
+                Ok(parsed)
+            } else {
+                parsed.check_width().map(|()| parsed)
+            }
+        });
         vetted.map_err(|cause| self.skip(text, &cause)).ok()
     }
 
@@ -222,9 +243,15 @@ impl Output<'_> {
 
     #[cold]
     fn skip(&mut self, text: &[u8], cause: &dyn fmt::Display) {
-        let skipped = Skipped { line: self.line, text, cause };
+        let skipped = Skipped {
+            line: self.line,
+            text,
+            cause,
+        };
         self.summary.skipped += 1;
-        self.summary.first_skipped.get_or_insert_with(|| skipped.to_string());
+        self.summary
+            .first_skipped
+            .get_or_insert_with(|| skipped.to_string());
         (self.skip)(skipped);
     }
 }
@@ -235,16 +262,39 @@ fn clean(field: &[u8]) -> Cow<'_, [u8]> {
         [open @ (b'"' | b'\''), inner @ .., close] if open == close => text::trim(inner),
         field => field,
     };
-    if memchr::memchr3(b'[', b'(', b'{', field).is_none() || crate::entry::token_text(field).is_some() {
+    if memchr::memchr3(b'[', b'(', b'{', field).is_none()
+        || crate::entry::token_text(field).is_some()
+    {
         return field.into();
     }
-    let Ok(text) = str::from_utf8(field) else { return field.into() };
-    let fangs = [("[.]", "."), ("[dot]", "."), ("[DOT]", "."), ("[:]", ":"), ("[://]", "://")];
-    let text = fangs.iter().fold(text.to_owned(), |text, (defanged, plain)| text.replace(defanged, plain));
+    let Ok(text) = str::from_utf8(field) else {
+        return field.into();
+    };
+    let fangs = [
+        ("[.]", "."),
+        ("[dot]", "."),
+        ("[DOT]", "."),
+        ("[:]", ":"),
+        ("[://]", "://"),
+    ];
+    let text = fangs
+        .iter()
+        .fold(text.to_owned(), |text, (defanged, plain)| {
+            text.replace(defanged, plain)
+        });
     // Round and curly brackets are at home in a path, so they count only in the host.
-    let host_start = text.find("://").filter(|&at| !text[..at].contains('/')).map_or(0, |at| at + 3);
-    let (host, path) = text.split_at(text[host_start..].find('/').map_or(text.len(), |at| host_start + at));
-    (host.replace("(.)", ".").replace("{.}", ".") + path).into_bytes().into()
+    let host_start = text
+        .find("://")
+        .filter(|&at| !text[..at].contains('/'))
+        .map_or(0, |at| at + 3);
+    let (host, path) = text.split_at(
+        text[host_start..]
+            .find('/')
+            .map_or(text.len(), |at| host_start + at),
+    );
+    (host.replace("(.)", ".").replace("{.}", ".") + path)
+        .into_bytes()
+        .into()
 }
 
 fn parse_field(field: &[u8]) -> Option<Parsed> {
@@ -252,7 +302,9 @@ fn parse_field(field: &[u8]) -> Option<Parsed> {
 }
 
 fn is_any_of(word: &[u8], words: &[&str]) -> bool {
-    words.iter().any(|other| word.eq_ignore_ascii_case(other.as_bytes()))
+    words
+        .iter()
+        .any(|other| word.eq_ignore_ascii_case(other.as_bytes()))
 }
 
 /// Whether a name such as `src_ip` or `ipv4Prefix` has one of these words in it.
@@ -282,7 +334,16 @@ const ALLOW_WORDS: &[&str] = &[
     "excluded",
     "exempt",
 ];
-const LENGTH_WORDS: &[&str] = &["prefix", "prefixlen", "length", "len", "mask", "netmask", "cidr", "bits"];
+const LENGTH_WORDS: &[&str] = &[
+    "prefix",
+    "prefixlen",
+    "length",
+    "len",
+    "mask",
+    "netmask",
+    "cidr",
+    "bits",
+];
 const FIRST_WORDS: &[&str] = &["start", "first", "from", "begin"];
 const LAST_WORDS: &[&str] = &["end", "last", "to", "stop"];
 const ADDRESS_WORDS: &[&str] = &[

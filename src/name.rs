@@ -17,7 +17,11 @@ pub fn validate(name: &str) -> Result<&str, InvalidName> {
     let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.len() <= MAX_LEN
         && name.bytes().all(is_name_byte);
-    if valid { Ok(name) } else { Err(InvalidName(name.chars().take(2 * MAX_LEN).collect())) }
+    if valid {
+        Ok(name)
+    } else {
+        Err(InvalidName(name.chars().take(2 * MAX_LEN).collect()))
+    }
 }
 
 /// How many words of shared memory a name takes.
@@ -34,5 +38,9 @@ pub fn to_words(name: &str) -> [u64; WORDS] {
 /// Reads a name back. Shared memory is not trusted, so it ends at the first byte no name has.
 pub fn from_words(words: [u64; WORDS]) -> String {
     let bytes = words.into_iter().flat_map(u64::to_le_bytes);
-    bytes.take_while(|&byte| is_name_byte(byte)).take(MAX_LEN).map(char::from).collect()
+    bytes
+        .take_while(|&byte| is_name_byte(byte))
+        .take(MAX_LEN)
+        .map(char::from)
+        .collect()
 }

@@ -66,15 +66,22 @@ impl StateRecord {
             Some(entries) => entry_set(entries, force)?,
             None => entry_set(&[key], force)?,
         };
-        Ok(Self { entries, grounds: fields.grounds(sent)? })
+        Ok(Self {
+            entries,
+            grounds: fields.grounds(sent)?,
+        })
     }
 }
 
 impl ChangeRecord {
     pub fn edits(&self) -> impl Iterator<Item = (&[u8], Edit<'_>)> {
         let removals = self.remove.keys().map(|key| (key, Edit::Release(b"")));
-        removals
-            .merge_by(self.add.keys().map(|key| (key, Edit::Hold(self.grounds.holding()))), |a, b| a.0 <= b.0)
+        removals.merge_by(
+            self.add
+                .keys()
+                .map(|key| (key, Edit::Hold(self.grounds.holding()))),
+            |a, b| a.0 <= b.0,
+        )
     }
 
     pub fn parse(value: &[u8], sent: Duration) -> Result<Self> {
@@ -89,7 +96,10 @@ impl ChangeRecord {
         );
         Ok(Self {
             remove: entry_set(fields.remove.as_deref().unwrap_or_default(), true)?,
-            add: entry_set(fields.add.as_deref().unwrap_or_default(), fields.force.unwrap_or(false))?,
+            add: entry_set(
+                fields.add.as_deref().unwrap_or_default(),
+                fields.force.unwrap_or(false),
+            )?,
             grounds: fields.grounds(sent)?,
         })
     }
@@ -115,7 +125,11 @@ impl<'a> Fields<'a> {
     }
 
     fn parse(value: &[u8]) -> Result<Self> {
-        ensure!(value.len() <= MAX_SIZE, "the record is larger than the limit of {} MiB", MAX_SIZE >> 20);
+        ensure!(
+            value.len() <= MAX_SIZE,
+            "the record is larger than the limit of {} MiB",
+            MAX_SIZE >> 20
+        );
         match value.trim_ascii_start().first() {
             None => bail!("the value is empty; write {{}} to block, or a null value to withdraw"),
             // serde would read an array as the fields in order.
@@ -123,9 +137,14 @@ impl<'a> Fields<'a> {
             Some(_) => bail!("the value is not a JSON object"),
         }
         serde_json::from_slice(value).map_err(|error| {
-            let (message, place) =
-                (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
-            anyhow!("bad JSON{place}: {}", crate::entry::printable(message.trim_end_matches(&place)))
+            let (message, place) = (
+                error.to_string(),
+                format!(" at line {} column {}", error.line(), error.column()),
+            );
+            anyhow!(
+                "bad JSON{place}: {}",
+                crate::entry::printable(message.trim_end_matches(&place))
+            )
         })
     }
 
@@ -139,9 +158,15 @@ impl<'a> Fields<'a> {
             }
             (Some(ttl), None) => match ttl.as_f64().map(Duration::try_from_secs_f64) {
                 Some(Ok(ttl)) if !ttl.is_zero() => Some(clock::expiry(sent, ttl)),
-                _ => bail!("\"ttl\" must be a number of seconds above zero, or text such as \"90m\""),
+                _ => {
+                    bail!("\"ttl\" must be a number of seconds above zero, or text such as \"90m\"")
+                }
             },
         };
-        Grounds::new(self.action.unwrap_or_default(), expires, self.reason.unwrap_or_default().into_owned())
+        Grounds::new(
+            self.action.unwrap_or_default(),
+            expires,
+            self.reason.unwrap_or_default().into_owned(),
+        )
     }
 }

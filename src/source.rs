@@ -40,12 +40,22 @@ pub struct Post {
 }
 
 impl Handle {
-    pub fn spawn(zone: &Arc<Zone>, name: &str, run: impl FnOnce(Post) + Send + 'static) -> Result<Self> {
+    pub fn spawn(
+        zone: &Arc<Zone>,
+        name: &str,
+        run: impl FnOnce(Post) + Send + 'static,
+    ) -> Result<Self> {
         let ((orders, inbox), stopped) = (mpsc::channel(), Arc::<AtomicBool>::default());
         zone.note(name, |activity| *activity = Default::default());
-        let post =
-            Post { zone: zone.clone(), name: name.to_owned(), orders: inbox, stopped: stopped.clone() };
-        std::thread::Builder::new().name(name.to_owned()).spawn(move || run(post))?;
+        let post = Post {
+            zone: zone.clone(),
+            name: name.to_owned(),
+            orders: inbox,
+            stopped: stopped.clone(),
+        };
+        std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || run(post))?;
         Ok(Self { orders, stopped })
     }
 
@@ -53,7 +63,11 @@ impl Handle {
     pub fn order(&self, force: bool) -> impl FnOnce() -> Result<String> + use<> {
         let (reply, outcome) = mpsc::channel();
         let _ = self.orders.send(Order { force, reply });
-        move || outcome.recv().context("the source was stopped before it finished")?
+        move || {
+            outcome
+                .recv()
+                .context("the source was stopped before it finished")?
+        }
     }
 }
 

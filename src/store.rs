@@ -36,18 +36,28 @@ pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
 }
 
 /// The values that were encoded one after another.
-pub fn decode_all<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> impl Iterator<Item = Result<T, Damaged>> {
+pub fn decode_all<'a, T: Deserialize<'a>>(
+    mut bytes: &'a [u8],
+) -> impl Iterator<Item = Result<T, Damaged>> {
     std::iter::from_fn(move || {
-        let taken = (!bytes.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut bytes)))?;
-        Some(taken.or(Err(Damaged("a record cannot be read"))).map(|(value, rest)| {
-            bytes = rest;
-            value
-        }))
+        let taken =
+            (!bytes.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut bytes)))?;
+        Some(
+            taken
+                .or(Err(Damaged("a record cannot be read")))
+                .map(|(value, rest)| {
+                    bytes = rest;
+                    value
+                }),
+        )
     })
 }
 
 pub fn is_disk_full(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(ErrorCode::DiskFull)
+    error
+        .downcast_ref()
+        .and_then(rusqlite::Error::sqlite_error_code)
+        == Some(ErrorCode::DiskFull)
 }
 
 pub fn create_dir(path: &Path, mode: u32) -> Result<()> {
@@ -69,7 +79,11 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         // Made here, because SQLite would let everyone read it.
         if !path.exists() {
-            File::options().append(true).create(true).mode(0o600).open(path)?;
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)?;
             sync_parent(path)?;
         }
         let connection = connect(path, OpenFlags::default())?;
@@ -83,20 +97,33 @@ impl Store {
              PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 8388608; PRAGMA wal_autocheckpoint = 0",
         )?;
         let reserve = reserve::Reserve::beside(path);
-        Ok(Self { connection, path: path.to_owned(), file: FileId::at(path)?, reserve })
+        Ok(Self {
+            connection,
+            path: path.to_owned(),
+            file: FileId::at(path)?,
+            reserve,
+        })
     }
 
     /// One consistent view of the store, which holds up no change.
     pub fn snapshot(path: &Path) -> Result<Snapshot> {
-        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        let connection = connect(
+            path,
+            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?;
         connection.execute_batch("BEGIN")?;
-        Ok(Snapshot { sources: read_sources(&connection)?, connection })
+        Ok(Snapshot {
+            sources: read_sources(&connection)?,
+            connection,
+        })
     }
 
     pub fn sources(&self) -> Result<Sources> {
-        let orphans =
-            "SELECT 1 FROM (SELECT DISTINCT list FROM chunks) WHERE list / 2 NOT IN (SELECT id FROM sources)";
-        ensure!(!self.connection.prepare(orphans)?.exists([])?, Damaged("a source is missing"));
+        let orphans = "SELECT 1 FROM (SELECT DISTINCT list FROM chunks) WHERE list / 2 NOT IN (SELECT id FROM sources)";
+        ensure!(
+            !self.connection.prepare(orphans)?.exists([])?,
+            Damaged("a source is missing")
+        );
         read_sources(&self.connection)
     }
 
@@ -109,7 +136,9 @@ impl Store {
     /// a change is published first.
     pub fn checkpoint_if_due(&self) {
         if fs::metadata(sibling(&self.path, "-wal")).is_ok_and(|log| log.len() > 8 << 20) {
-            let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+            let _ = self
+                .connection
+                .execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
     }
 
@@ -120,7 +149,9 @@ impl Store {
     }
 
     pub fn checkpoint(&self) {
-        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let _ = self
+            .connection
+            .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
     pub fn path(&self) -> &Path {
@@ -130,8 +161,9 @@ impl Store {
     /// SQLite says "disk I/O error" for every cause, so this asks the system for its own word.
     pub fn explain(&self, error: &rusqlite::Error) -> String {
         let probe = sibling(&self.path, ".probe");
-        let cause =
-            fs::write(&probe, b"?").err().map_or_else(|| error.to_string(), |cause| cause.to_string());
+        let cause = fs::write(&probe, b"?")
+            .err()
+            .map_or_else(|| error.to_string(), |cause| cause.to_string());
         let _ = fs::remove_file(probe);
         format!("{}: {cause}", self.path.display())
     }
@@ -145,9 +177,14 @@ impl Store {
     pub fn mend_if_deleted(&mut self) -> Result<()> {
         match FileId::at(&self.path) {
             Ok(file) if file == self.file => return Ok(()),
-            Ok(_) => bail!("{} was replaced; restart the updater to use the new file", self.path.display()),
+            Ok(_) => bail!(
+                "{} was replaced; restart the updater to use the new file",
+                self.path.display()
+            ),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot reach {}", self.path.display())),
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot reach {}", self.path.display()));
+            }
         }
         log::warn!("{} was deleted; writing it again", self.path.display());
         let copy = sibling(&self.path, ".new");
@@ -184,7 +221,11 @@ fn sync_parent(path: &Path) -> std::io::Result<()> {
 }
 
 fn copy_to(connection: &Connection, path: &Path) -> Result<()> {
-    let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path);
     let file = file.with_context(|| format!("cannot create {}", path.display()))?;
     connection.execute("VACUUM INTO ?", [path.to_string_lossy()])?;
     Ok(file.sync_all()?)
@@ -203,7 +244,9 @@ fn has_schema(connection: &Connection) -> Result<bool> {
         (0, 0) if pragma("schema_version")? == 0 => Ok(false),
         (APPLICATION_ID, VERSION) => Ok(true),
         (APPLICATION_ID, version) if version > VERSION => {
-            bail!("it has format {version}, and this program reads format {VERSION}: upgrade bloom-blocklist")
+            bail!(
+                "it has format {version}, and this program reads format {VERSION}: upgrade bloom-blocklist"
+            )
         }
         _ => bail!("it is not a bloom-blocklist store"),
     }
@@ -219,7 +262,9 @@ fn read_sources(connection: &Connection) -> Result<Sources> {
     states
         .map(|row| {
             let (state, sum) = row?;
-            let source = serde_json::from_str::<Source>(&state).ok().filter(|_| checksum(&state) == sum);
+            let source = serde_json::from_str::<Source>(&state)
+                .ok()
+                .filter(|_| checksum(&state) == sum);
             Ok(source
                 .map(|source| (source.name.clone(), source))
                 .ok_or(Damaged("a source cannot be read"))?)
@@ -262,7 +307,9 @@ impl Transaction<'_> {
     }
 
     pub fn save(&self, source: &Source) -> Result<()> {
-        let mut insert = self.0.prepare_cached("INSERT OR REPLACE INTO sources VALUES (?, ?, ?)")?;
+        let mut insert = self
+            .0
+            .prepare_cached("INSERT OR REPLACE INTO sources VALUES (?, ?, ?)")?;
         let state = serde_json::to_string(source)?;
         insert.execute(params![source.id, state, checksum(&state)])?;
         Ok(())
@@ -271,7 +318,8 @@ impl Transaction<'_> {
     pub fn delete(&self, source: &Source) -> Result<()> {
         self.lists().holdings(source).clear()?;
         self.lists().records(source).clear()?;
-        self.0.execute("DELETE FROM sources WHERE id = ?", [source.id])?;
+        self.0
+            .execute("DELETE FROM sources WHERE id = ?", [source.id])?;
         Ok(())
     }
 

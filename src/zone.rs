@@ -99,13 +99,21 @@ impl Zone {
             next_expiry: BTreeMap::new(),
             closed: false,
         };
-        writer.reconfigure(config).map_err(|error| match error.downcast_ref::<rusqlite::Error>() {
-            None if !error.is::<store::Damaged>() => error,
-            _ => error.context(unusable()),
+        writer.reconfigure(config).map_err(|error| {
+            match error.downcast_ref::<rusqlite::Error>() {
+                None if !error.is::<store::Damaged>() => error,
+                _ => error.context(unusable()),
+            }
         })?;
         let (report, purge_clock) = (Mutex::new(Report::default()), Mutex::default());
         report.lock().follow(&writer);
-        Ok(Self { name: name.to_owned(), store_path, writer: Mutex::new(writer), report, purge_clock })
+        Ok(Self {
+            name: name.to_owned(),
+            store_path,
+            writer: Mutex::new(writer),
+            report,
+            purge_clock,
+        })
     }
 
     /// Whether [`Zone::reconfigure`] would accept these settings.
@@ -174,7 +182,12 @@ impl Zone {
 
 fn validate(sources: &Sources, config: &ZoneConfig) -> Result<()> {
     for name in config.feeds.keys() {
-        if let Some(Source { kind: Kind::Command, entries: entries @ 1.., .. }) = sources.get(name) {
+        if let Some(Source {
+            kind: Kind::Command,
+            entries: entries @ 1..,
+            ..
+        }) = sources.get(name)
+        {
             bail!(
                 "feed {name} has the name of a source with {entries} entries from the command line; rename the feed"
             );
@@ -201,8 +214,14 @@ impl Writer {
                 transaction.delete(source)?;
             }
         }
-        let feeds = config.feeds.keys().map(|name| (name.as_str(), Kind::Feed(Default::default())));
-        let kafka = config.kafka.iter().map(|_| (KAFKA, Kind::Kafka(Default::default())));
+        let feeds = config
+            .feeds
+            .keys()
+            .map(|name| (name.as_str(), Kind::Feed(Default::default())));
+        let kafka = config
+            .kafka
+            .iter()
+            .map(|_| (KAFKA, Kind::Kafka(Default::default())));
         for (name, kind) in feeds.chain(kafka).chain([(LOCAL, Kind::Command)]) {
             if !sources.contains_key(name) {
                 let source = Source::new(&sources, name, kind);
@@ -210,10 +229,14 @@ impl Writer {
                 sources.insert(name.to_owned(), source);
             }
         }
-        let map = self.published.build(transaction.lists(), &sources, config, &mut self.next_expiry)?;
+        let map =
+            self.published
+                .build(transaction.lists(), &sources, config, &mut self.next_expiry)?;
         transaction.commit()?;
-        for source in
-            self.sources.values().filter(|source| source.entries > 0 && !sources.contains_key(&source.name))
+        for source in self
+            .sources
+            .values()
+            .filter(|source| source.entries > 0 && !sources.contains_key(&source.name))
         {
             log::info!(
                 "source {} is no longer configured: {} entries withdrawn",
@@ -234,23 +257,40 @@ impl Writer {
         ensure!(!self.closed, "the updater is stopping; nothing was changed");
         self.store.mend_if_deleted()?;
         let store_bytes = self.store.bytes();
-        let no_space = self.store.reserve.hold_for(store_bytes).err().map(|error| error.to_string());
+        let no_space = self
+            .store
+            .reserve
+            .hold_for(store_bytes)
+            .err()
+            .map(|error| error.to_string());
         let mut outcome = self.attempt(source, rebuild, no_space, make);
         if outcome.as_ref().is_err_and(store::is_disk_full) {
             self.store.free_space();
-            outcome = self.attempt(source, rebuild, Some("no space left on the disk".to_owned()), make);
+            outcome = self.attempt(
+                source,
+                rebuild,
+                Some("no space left on the disk".to_owned()),
+                make,
+            );
             // Or the log of a change that failed again would keep the disk full.
             self.store.checkpoint();
         }
         outcome.map_err(|error| match error.downcast_ref::<rusqlite::Error>() {
-            Some(_) if store::is_disk_full(&error) => self.no_space("no space left on the disk").into(),
-            Some(cause) => anyhow::anyhow!("cannot write to the store: {}", self.store.explain(cause)),
+            Some(_) if store::is_disk_full(&error) => {
+                self.no_space("no space left on the disk").into()
+            }
+            Some(cause) => {
+                anyhow::anyhow!("cannot write to the store: {}", self.store.explain(cause))
+            }
             None => error,
         })
     }
 
     fn no_space(&self, cause: &str) -> NoRoom {
-        NoRoom(format!("the store {} cannot grow: {cause}; nothing was changed", self.store.path().display()))
+        NoRoom(format!(
+            "the store {} cannot grow: {cause}; nothing was changed",
+            self.store.path().display()
+        ))
     }
 
     /// With `no_space`, only a change that does not grow the source goes through.
@@ -276,9 +316,16 @@ impl Writer {
         } else if rebuild == Rebuild::Never {
             bail!(NoRoom("the map is full, and cannot grow".to_owned()));
         } else {
-            Some(self.published.build(transaction.lists(), &sources, &self.config, &mut self.next_expiry)?)
+            Some(self.published.build(
+                transaction.lists(),
+                &sources,
+                &self.config,
+                &mut self.next_expiry,
+            )?)
         };
-        let after = new_map.as_ref().map_or(self.published.entries(), published::Built::entries);
+        let after = new_map
+            .as_ref()
+            .map_or(self.published.entries(), published::Built::entries);
         let limit = self.config.max_entries;
         let committed = if after > limit && after > before {
             let message = format!(
@@ -298,7 +345,10 @@ impl Writer {
             expect_expiry(&mut self.next_expiry, source, expiry);
         }
         match new_map {
-            Some(map) => self.published.install(map).context("the change is stored, but not yet enforced")?,
+            Some(map) => self
+                .published
+                .install(map)
+                .context("the change is stored, but not yet enforced")?,
             None if effects.edits_map() => self.published.publish(),
             None => {}
         }

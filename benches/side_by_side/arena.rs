@@ -5,7 +5,9 @@ use std::process::Command;
 
 use fastrand::Rng;
 
-use crate::harness::{Nginx, NginxSetup, Process, Site, Updater, eventually, free_port, run as execute};
+use crate::harness::{
+    Nginx, NginxSetup, Process, Site, Updater, eventually, free_port, run as execute,
+};
 use crate::lists::{Networks, lines};
 use crate::meter::{Port, measure, pin};
 use crate::{Args, row};
@@ -32,7 +34,15 @@ impl Arena {
         site.write("list.txt", lines(entries, ""));
         site.ok("-z edge add --file list.txt");
         let (servers, modules, http, locations) = Default::default();
-        let mut arena = Self { servers, updater, site, modules, http, locations, haproxy: None };
+        let mut arena = Self {
+            servers,
+            updater,
+            site,
+            modules,
+            http,
+            locations,
+            haproxy: None,
+        };
         arena.add(OURS, "", &format!("bloom_blocklist edge {check};"));
         arena
     }
@@ -48,7 +58,8 @@ impl Arena {
         } else {
             ("geo", "cidr", "", list.spellings())
         };
-        self.site.write(&format!("{file}.conf"), lines(&entries, " 1;"));
+        self.site
+            .write(&format!("{file}.conf"), lines(&entries, " 1;"));
         self.add(
             name,
             &format!("geo ${file} {{ {mode} default 0; include {file}.conf; }}\n"),
@@ -61,7 +72,11 @@ impl Arena {
         let map = format!(
             "map_hash_max_size 4194304; map_hash_bucket_size 1024; map {source} $listed {{ default 0; include map.conf; }}\n"
         );
-        self.add("map, exact only", &map, &format!("if ($listed) {REFUSE_IF}"));
+        self.add(
+            "map, exact only",
+            &map,
+            &format!("if ($listed) {REFUSE_IF}"),
+        );
     }
 
     /// Makes one contender of the peers so far.
@@ -72,12 +87,28 @@ impl Arena {
 
     /// Both match exactly, so they miss the clients inside listed networks.
     pub fn add_lua(&mut self, list: &Networks) {
-        let (port, addresses) = (free_port(), list.all.iter().map(|net| net.network()).collect::<Vec<_>>());
+        let (port, addresses) = (
+            free_port(),
+            list.all.iter().map(|net| net.network()).collect::<Vec<_>>(),
+        );
         let mut redis = Command::new("redis-server");
-        redis.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
-        self.servers.push(Process::spawn(&mut redis, &self.site.path("redis.log")));
-        eventually("Redis listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        let commands: String = addresses.iter().map(|address| format!("SADD listed {address}\r\n")).collect();
+        redis.args([
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &port.to_string(),
+        ]);
+        self.servers
+            .push(Process::spawn(&mut redis, &self.site.path("redis.log")));
+        eventually("Redis listens", || {
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        let commands: String = addresses
+            .iter()
+            .map(|address| format!("SADD listed {address}\r\n"))
+            .collect();
         execute(
             Command::new("redis-cli").args(["-h", "127.0.0.1", "-p", &port.to_string(), "--pipe"]),
             commands.as_bytes(),
@@ -127,10 +158,14 @@ impl Arena {
             ),
         );
         let haproxy = Process::spawn(
-            self.site.program("/usr/sbin/haproxy").args(["-f", "haproxy.cfg"]),
+            self.site
+                .program("/usr/sbin/haproxy")
+                .args(["-f", "haproxy.cfg"]),
             &self.site.path("haproxy.log"),
         );
-        eventually("HAProxy listens", || TcpStream::connect(("127.0.0.1", ports[1])).is_ok());
+        eventually("HAProxy listens", || {
+            TcpStream::connect(("127.0.0.1", ports[1])).is_ok()
+        });
         self.haproxy = Some((haproxy.pid(), ports));
         self.servers.push(haproxy);
     }
@@ -143,15 +178,24 @@ impl Arena {
         ];
         let servers = ('a'..).zip(bare.iter().chain(&self.locations));
         let servers: String = servers
-            .map(|(port, (_, server))| match server.starts_with("bloom_blocklist") {
-                true => format!("server {{ listen @{port}; {server} location / {{ empty_gif; }} }}\n"),
-                false => format!("server {{ listen @{port}; location / {{ {server} empty_gif; }} }}\n"),
-            })
+            .map(
+                |(port, (_, server))| match server.starts_with("bloom_blocklist") {
+                    true => format!(
+                        "server {{ listen @{port}; {server} location / {{ empty_gif; }} }}\n"
+                    ),
+                    false => format!(
+                        "server {{ listen @{port}; location / {{ {server} empty_gif; }} }}\n"
+                    ),
+                },
+            )
             .collect();
         let metrics = "server { listen @z; location / { bloom_blocklist_metrics; } }";
         let mut setup = NginxSetup::with_zone(
             &self.site,
-            &format!("keepalive_timeout 1h; client_header_timeout 1h; {}{servers}{metrics}", self.http),
+            &format!(
+                "keepalive_timeout 1h; client_header_timeout 1h; {}{servers}{metrics}",
+                self.http
+            ),
         );
         (setup.workers, setup.modules) = (1, self.modules.clone());
         setup.start()
@@ -175,7 +219,12 @@ impl Arena {
             .filter(|&(port, name)| name == bare || port > 'c' || port == 'c' && !all_listed);
         let mut ports: Vec<_> = wanted
             .map(|(port, name)| {
-                Port::http(name, worker, nginx.setup.port(port), (name != bare).then_some(bare))
+                Port::http(
+                    name,
+                    worker,
+                    nginx.setup.port(port),
+                    (name != bare).then_some(bare),
+                )
             })
             .collect();
         if let Some((pid, [bare, checked])) = self.haproxy {
@@ -194,12 +243,18 @@ impl Arena {
             let after = filter_counts(nginx);
             let [probes, hits, false_positives] = [0, 1, 2].map(|at| after[at] - before[at]);
             let requests = ports.iter().map(|port| port.requests).max().unwrap() as f64;
-            let per_request =
-                format!("{:.1} probes and {:.3} hits a request", probes / requests, hits / requests);
+            let per_request = format!(
+                "{:.1} probes and {:.3} hits a request",
+                probes / requests,
+                hits / requests
+            );
             row(
                 case,
                 "the filter's false positives",
-                format!("{:.2}%", 100.0 * false_positives / (probes - hits + false_positives)),
+                format!(
+                    "{:.2}%",
+                    100.0 * false_positives / (probes - hits + false_positives)
+                ),
                 per_request,
             );
         }
@@ -207,20 +262,33 @@ impl Arena {
 }
 
 fn filter_counts(nginx: &Nginx<'_>) -> [f64; 3] {
-    let page = nginx.client_of('z').get("192.0.2.1", "site.example", "/").unwrap().body;
+    let page = nginx
+        .client_of('z')
+        .get("192.0.2.1", "site.example", "/")
+        .unwrap()
+        .body;
     ["probes", "hits", "false_positives"].map(|name| {
         let prefix = format!("bloom_blocklist_filter_{name}_total{{zone=\"edge\"}} ");
-        page.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+        page.lines()
+            .find_map(|line| line.strip_prefix(&prefix))
+            .unwrap()
+            .parse()
+            .unwrap()
     })
 }
 
 pub fn report(case: &str, ports: &[Port], figures: &[f64]) {
-    let ours =
-        ports.iter().zip(figures).find(|(port, _)| port.name == OURS).map_or(f64::NAN, |(_, &figure)| figure);
+    let ours = ports
+        .iter()
+        .zip(figures)
+        .find(|(port, _)| port.name == OURS)
+        .map_or(f64::NAN, |(_, &figure)| figure);
     for (port, figure) in ports.iter().zip(figures) {
         let refused = 100.0 * port.refused as f64 / port.requests as f64;
         let comparison = match port.bare {
-            Some(_) if port.refused > 0 => format!("{:.1} times ours; {refused:.1}% refused", figure / ours),
+            Some(_) if port.refused > 0 => {
+                format!("{:.1} times ours; {refused:.1}% refused", figure / ours)
+            }
             _ => String::new(),
         };
         row(case, port.name, format!("{figure:.0} ns"), comparison);

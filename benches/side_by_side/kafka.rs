@@ -24,21 +24,37 @@ fn delays(case: &str, broker: &Broker, nginx: &Nginx<'_>, network: &str) {
     let mut delays: Vec<_> = (0..550).map(probe).skip(50).collect();
     delays.sort_by(f64::total_cmp);
     let median = format!("median {}", milliseconds(delays[delays.len() / 2]));
-    row(case, "acknowledged to refused, p99", milliseconds(delays[delays.len() * 99 / 100]), median);
+    row(
+        case,
+        "acknowledged to refused, p99",
+        milliseconds(delays[delays.len() * 99 / 100]),
+        median,
+    );
 }
 
 pub fn run(args: &Args) {
-    let (broker, entries) = (Broker::start(), Networks::ipv4(args.ipv4.as_deref(), args.entries).spellings());
+    let (broker, entries) = (
+        Broker::start(),
+        Networks::ipv4(args.ipv4.as_deref(), args.entries).spellings(),
+    );
     broker.create_topic("bench", 1, &[("cleanup.policy", "compact")]);
-    let (site, case) = (Site::new(&broker.zone("bench")), &format!("Kafka, {} records", entries.len()));
+    let (site, case) = (
+        Site::new(&broker.zone("bench")),
+        &format!("Kafka, {} records", entries.len()),
+    );
     site.write("list.txt", crate::lists::lines(&entries, ""));
     let rate = |time: f64| format!("{:.0} a second", entries.len() as f64 / time);
 
     // In no order, as a topic that has grown over time is.
     let bulk = broker.producer("bench", &[("linger.ms", "5")]);
-    entries
-        .iter()
-        .for_each(|entry| bulk.queue(0, None, Some(entry), Some(r#"{"ttl":"30d","reason":"scanner"}"#)));
+    entries.iter().for_each(|entry| {
+        bulk.queue(
+            0,
+            None,
+            Some(entry),
+            Some(r#"{"ttl":"30d","reason":"scanner"}"#),
+        )
+    });
     bulk.flush();
     let mut updater = None;
     let time = seconds(|| {
@@ -49,7 +65,12 @@ pub fn run(args: &Args) {
     });
     assert_eq!(site.status()["entries"], entries.len());
     let pid = updater.as_ref().unwrap().pid();
-    row(case, "a new host, from start to ready", milliseconds(time), rate(time));
+    row(
+        case,
+        "a new host, from start to ready",
+        milliseconds(time),
+        rate(time),
+    );
     pause(3000);
     row(
         case,
@@ -60,7 +81,10 @@ pub fn run(args: &Args) {
     row(
         case,
         "store, for each entry",
-        format!("{:.0} bytes", site.status()["store_bytes"].as_f64().unwrap() / entries.len() as f64),
+        format!(
+            "{:.0} bytes",
+            site.status()["store_bytes"].as_f64().unwrap() / entries.len() as f64
+        ),
         "",
     );
     let time = seconds(|| drop(site.ok("resync")));
@@ -72,8 +96,10 @@ pub fn run(args: &Args) {
         let done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let steady = scope.spawn(|| {
-                let (started, mut sent, mut rng) = (Instant::now(), 0.0, fastrand::Rng::with_seed(9));
-                while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(900) {
+                let (started, mut sent, mut rng) =
+                    (Instant::now(), 0.0, fastrand::Rng::with_seed(9));
+                while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(900)
+                {
                     while sent < started.elapsed().as_secs_f64() * steady_rate {
                         bulk.queue(
                             0,
@@ -89,12 +115,22 @@ pub fn run(args: &Args) {
             });
             delays("Kafka, busy topic", &broker, &nginx, network);
             done.store(true, Ordering::Relaxed);
-            row("Kafka, busy topic", "records", format!("{:.0}/s", steady.join().unwrap()), "");
+            row(
+                "Kafka, busy topic",
+                "records",
+                format!("{:.0}/s", steady.join().unwrap()),
+                "",
+            );
         });
     }
     let time = seconds(|| drop(site.ok("add --kafka --file list.txt")));
     row(case, "add --kafka --file", milliseconds(time), rate(time));
-    row(case, "one add --kafka", milliseconds(seconds(|| drop(site.ok("add --kafka 192.0.2.1")))), "");
+    row(
+        case,
+        "one add --kafka",
+        milliseconds(seconds(|| drop(site.ok("add --kafka 192.0.2.1")))),
+        "",
+    );
     row(
         case,
         "one remove --kafka",

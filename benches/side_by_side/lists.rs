@@ -25,7 +25,10 @@ fn drawn<T>(path: &Path, count: usize, pick: impl Fn(Entry<'_>) -> Option<T>) ->
 }
 
 pub fn lines(entries: &[impl std::fmt::Display], after: &str) -> String {
-    entries.iter().map(|entry| format!("{entry}{after}\n")).collect()
+    entries
+        .iter()
+        .map(|entry| format!("{entry}{after}\n"))
+        .collect()
 }
 
 pub struct Networks {
@@ -36,14 +39,22 @@ pub struct Networks {
 }
 
 impl Networks {
-    fn new(file: Option<&Path>, count: usize, v4: bool, mut make: impl FnMut(&mut Rng) -> IpNet) -> Self {
+    fn new(
+        file: Option<&Path>,
+        count: usize,
+        v4: bool,
+        mut make: impl FnMut(&mut Rng) -> IpNet,
+    ) -> Self {
         let mut rng = Rng::with_seed(2);
         let all = match file {
             Some(path) => drawn(path, count, |entry| match entry {
                 Entry::Address(net) if net.addr().is_ipv4() == v4 => Some(net),
                 _ => None,
             }),
-            None => std::iter::repeat_with(|| make(&mut rng).trunc()).unique().take(count).collect(),
+            None => std::iter::repeat_with(|| make(&mut rng).trunc())
+                .unique()
+                .take(count)
+                .collect(),
         };
         Self {
             set: all.iter().copied().collect(),
@@ -56,7 +67,14 @@ impl Networks {
     pub fn ipv4(file: Option<&Path>, count: usize) -> Self {
         Self::new(file, count, true, |rng| {
             let address = Ipv4Addr::from_bits(rng.u32(0x0b00_0000..0xdf00_0000));
-            IpNet::new_assert(address.into(), if rng.u8(..50) == 0 { rng.u8(24..32) } else { 32 })
+            IpNet::new_assert(
+                address.into(),
+                if rng.u8(..50) == 0 {
+                    rng.u8(24..32)
+                } else {
+                    32
+                },
+            )
         })
     }
 
@@ -71,7 +89,9 @@ impl Networks {
     }
 
     fn covers(&self, address: IpAddr) -> bool {
-        self.lengths.iter().any(|&len| self.set.contains(&IpNet::new_assert(address, len).trunc()))
+        self.lengths
+            .iter()
+            .any(|&len| self.set.contains(&IpNet::new_assert(address, len).trunc()))
     }
 
     /// An unlisted client comes from the /24, or the IPv6 /32, of a listed one.
@@ -89,14 +109,29 @@ impl Networks {
     }
 
     pub fn spellings(&self) -> Vec<String> {
-        self.all.iter().map(|net| Entry::Address(*net).to_string()).collect()
+        self.all
+            .iter()
+            .map(|net| Entry::Address(*net).to_string())
+            .collect()
     }
 
     /// Sorted and merged, as `geo` wants its ranges.
     pub fn ranges(&self) -> Vec<String> {
-        let spans = self.all.iter().map(|net| (net.network(), net.broadcast())).sorted_unstable();
-        let merged = spans.coalesce(|a, b| if b.0 <= a.1 { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) });
-        merged.map(|(first, last)| format!("{first}-{last}")).collect()
+        let spans = self
+            .all
+            .iter()
+            .map(|net| (net.network(), net.broadcast()))
+            .sorted_unstable();
+        let merged = spans.coalesce(|a, b| {
+            if b.0 <= a.1 {
+                Ok((a.0, a.1.max(b.1)))
+            } else {
+                Err((a, b))
+            }
+        });
+        merged
+            .map(|(first, last)| format!("{first}-{last}"))
+            .collect()
     }
 }
 
@@ -122,13 +157,16 @@ impl Urls {
             format!("{}.{}.example{path}", word(&mut rng), word(&mut rng))
         };
         let spellings = match file {
-            Some(path) => {
-                drawn(path, count, |entry| matches!(entry, Entry::Url(_)).then(|| entry.to_string()))
-            }
+            Some(path) => drawn(path, count, |entry| {
+                matches!(entry, Entry::Url(_)).then(|| entry.to_string())
+            }),
             None => (0..count).map(|_| make()).collect(),
         };
         let is_plain = |url: &&str| {
-            url.len() < 200 && url.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte))
+            url.len() < 200
+                && url
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte))
         };
         let plain = spellings
             .iter()
@@ -137,9 +175,18 @@ impl Urls {
         let plain = plain
             .unique_by(|url| url.to_lowercase())
             .map(|url| url.split_at(url.find('/').unwrap_or(url.len())));
-        let plain = plain.map(|(host, path)| (host.to_owned(), path.to_owned())).collect_vec();
-        let subtrees = plain.iter().map(|(host, path)| format!("{host}{path}")).collect();
-        Self { spellings, plain, subtrees }
+        let plain = plain
+            .map(|(host, path)| (host.to_owned(), path.to_owned()))
+            .collect_vec();
+        let subtrees = plain
+            .iter()
+            .map(|(host, path)| format!("{host}{path}"))
+            .collect();
+        Self {
+            spellings,
+            plain,
+            subtrees,
+        }
     }
 
     /// The plain entries, as `$host$uri` spells them.
@@ -155,11 +202,21 @@ impl Urls {
         loop {
             let (host, path) = &self.plain[rng.usize(..self.plain.len())];
             if listed {
-                return (host.clone(), if path.is_empty() { "/".to_owned() } else { path.clone() });
+                return (
+                    host.clone(),
+                    if path.is_empty() {
+                        "/".to_owned()
+                    } else {
+                        path.clone()
+                    },
+                );
             }
             let covered = |(end, _)| self.subtrees.contains(&format!("{host}{}", &path[..end]));
             if !path.is_empty() && !path.match_indices('/').any(covered) {
-                return (host.clone(), format!("{}/{}", &path[..path.rfind('/').unwrap_or(0)], word(rng)));
+                return (
+                    host.clone(),
+                    format!("{}/{}", &path[..path.rfind('/').unwrap_or(0)], word(rng)),
+                );
             }
         }
     }

@@ -25,7 +25,13 @@ pub fn mebibytes(bytes: u64) -> String {
 /// nginx would load an included file of ranges from its binary cache.
 fn geo_load(entries: &[String], mode: &str) -> f64 {
     let site = Site::new("");
-    site.write("geo.conf", format!("geo $listed {{ {mode} default 0;\n{}}}", lines(entries, " 1;")));
+    site.write(
+        "geo.conf",
+        format!(
+            "geo $listed {{ {mode} default 0;\n{}}}",
+            lines(entries, " 1;")
+        ),
+    );
     let mut setup = NginxSetup::new(&site, "include geo.conf;");
     setup.load_module = false;
     seconds(|| drop(setup.test().ok()))
@@ -33,28 +39,54 @@ fn geo_load(entries: &[String], mode: &str) -> f64 {
 
 fn measure(name: &str, entries: &[String], geo: &[(&str, f64)]) {
     let case = &format!("loading {name}, {} entries", entries.len());
-    geo.iter().for_each(|(name, time)| row(case, name, milliseconds(*time), ""));
+    geo.iter()
+        .for_each(|(name, time)| row(case, name, milliseconds(*time), ""));
     let timed = |what, time: f64| {
-        let shares: Vec<_> = geo.iter().map(|(name, geo)| format!("1/{:.1} of {name}", geo / time)).collect();
+        let shares: Vec<_> = geo
+            .iter()
+            .map(|(name, geo)| format!("1/{:.1} of {name}", geo / time))
+            .collect();
         row(case, what, milliseconds(time), shares.join("; "));
     };
     let site = Site::with_tmpfs("");
     let mut updater = site.start();
     site.write("list.txt", lines(entries, ""));
-    timed("add --file", seconds(|| drop(site.ok("add --file list.txt"))));
+    timed(
+        "add --file",
+        seconds(|| drop(site.ok("add --file list.txt"))),
+    );
     timed(
         "one add",
-        median((0..101).map(|last| seconds(|| drop(site.ok(&format!("add 192.0.2.{last}"))))).collect()),
+        median(
+            (0..101)
+                .map(|last| seconds(|| drop(site.ok(&format!("add 192.0.2.{last}")))))
+                .collect(),
+        ),
     );
     pause(3000);
-    let per_entry =
-        |name: &str| format!("{:.1} bytes", site.status()[name].as_f64().unwrap() / entries.len() as f64);
+    let per_entry = |name: &str| {
+        format!(
+            "{:.1} bytes",
+            site.status()[name].as_f64().unwrap() / entries.len() as f64
+        )
+    };
     row(case, "map, for each entry", per_entry("map_bytes"), "");
     row(case, "store, for each entry", per_entry("store_bytes"), "");
-    let peak = format!("peak with the map: {}", mebibytes(memory(updater.pid(), "VmHWM")));
-    row(case, "updater's own memory at rest", mebibytes(memory(updater.pid(), "RssAnon")), peak);
+    let peak = format!(
+        "peak with the map: {}",
+        mebibytes(memory(updater.pid(), "VmHWM"))
+    );
+    row(
+        case,
+        "updater's own memory at rest",
+        mebibytes(memory(updater.pid(), "RssAnon")),
+        peak,
+    );
     updater.stop(Signal::SIGTERM);
-    timed("start, with the map rebuilt", seconds(|| updater = site.start()));
+    timed(
+        "start, with the map rebuilt",
+        seconds(|| updater = site.start()),
+    );
 }
 
 pub fn run(args: &Args) {
@@ -74,5 +106,9 @@ pub fn run(args: &Args) {
     }
     let entries = Networks::ipv6(args.ipv6.as_deref(), args.entries).spellings();
     measure("IPv6", &entries, &[("geo", geo_load(&entries, ""))]);
-    measure("URLs", &Urls::new(args.urls.as_deref(), args.entries).spellings, &[]);
+    measure(
+        "URLs",
+        &Urls::new(args.urls.as_deref(), args.entries).spellings,
+        &[],
+    );
 }

@@ -62,7 +62,10 @@ impl Args {
 }
 
 fn row(case: &str, what: &str, figure: impl std::fmt::Display, comparison: impl std::fmt::Display) {
-    println!("| {case:34} | {what:38} | {:>14} | {comparison}", figure.to_string());
+    println!(
+        "| {case:34} | {what:38} | {:>14} | {comparison}",
+        figure.to_string()
+    );
 }
 
 fn main() {

@@ -13,18 +13,32 @@ const WARM_UP: usize = 100;
 /// Pins all of a process's threads, and those that they start.
 pub fn pin(pid: u32, cores: &[usize]) {
     let mut set = CpuSet::new();
-    cores.iter().for_each(|&core| set.set(core).expect("two cores"));
+    cores
+        .iter()
+        .for_each(|&core| set.set(core).expect("two cores"));
     for task in fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten() {
-        let _ = sched_setaffinity(Pid::from_raw(task.file_name().to_string_lossy().parse().unwrap()), &set);
+        let _ = sched_setaffinity(
+            Pid::from_raw(task.file_name().to_string_lossy().parse().unwrap()),
+            &set,
+        );
     }
 }
 
 /// Nanoseconds on the CPU. The kernel's figure is exact only once the process sleeps.
 fn cpu_time(pid: u32) -> f64 {
-    while !fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") S ") {
+    while !fs::read_to_string(format!("/proc/{pid}/stat"))
+        .unwrap()
+        .contains(") S ")
+    {
         std::hint::spin_loop();
     }
-    fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap().split(' ').next().unwrap().parse().unwrap()
+    fs::read_to_string(format!("/proc/{pid}/schedstat"))
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {
@@ -51,7 +65,15 @@ impl Port {
         bare: Option<&'static str>,
         burst: impl FnMut(&str) -> usize + 'static,
     ) -> Self {
-        Self { name, pid, burst: Box::new(burst), bare, samples: Vec::new(), requests: 0, refused: 0 }
+        Self {
+            name,
+            pid,
+            burst: Box::new(burst),
+            bare,
+            samples: Vec::new(),
+            requests: 0,
+            refused: 0,
+        }
     }
 
     pub fn http(name: &'static str, pid: u32, port: u16, bare: Option<&'static str>) -> Self {
@@ -94,9 +116,13 @@ pub fn measure(ports: &mut [Port], rounds: usize, mut request: impl FnMut() -> S
     }
     pin(std::process::id(), &[0, 1]);
     let figure = |port: &Port| match ports.iter().find(|other| Some(other.name) == port.bare) {
-        Some(bare) => {
-            median(port.samples.iter().zip(&bare.samples).map(|(with, without)| with - without).collect())
-        }
+        Some(bare) => median(
+            port.samples
+                .iter()
+                .zip(&bare.samples)
+                .map(|(with, without)| with - without)
+                .collect(),
+        ),
         None => median(port.samples.clone()),
     };
     ports.iter().map(figure).collect()

@@ -25,7 +25,10 @@ fn from_client(list: &Networks) -> impl Fn(&mut Rng, bool) -> String {
 }
 
 fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
-    let (mut arena, v4) = (Arena::new(&list.spellings(), ""), list.all[0].addr().is_ipv4());
+    let (mut arena, v4) = (
+        Arena::new(&list.spellings(), ""),
+        list.all[0].addr().is_ipv4(),
+    );
     if v4 {
         arena.add_geo(list, true);
     }
@@ -40,7 +43,13 @@ fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
     }
     let (nginx, case) = (arena.start(), format!("{name}, {} entries", list.all.len()));
     arena.compare(&nginx, args, &case, false, from_client(list));
-    arena.compare(&nginx, args, &format!("{case}, all listed"), true, from_client(list));
+    arena.compare(
+        &nginx,
+        args,
+        &format!("{case}, all listed"),
+        true,
+        from_client(list),
+    );
 }
 
 /// Each contender in an nginx of its own, so that the hooks which the module runs for every server
@@ -49,8 +58,13 @@ fn against_stock(args: &Args, list: &Networks) {
     const STOCK: &str = "stock nginx, whole request";
     const STARTS: usize = 15;
     let arena = Arena::new(&list.spellings(), "");
-    let ranges = arena.site.write("ranges.conf", lines(&list.ranges(), " 1;"));
-    let zone = format!("bloom_blocklist_zone edge path={};", arena.site.path("run/edge.map").display());
+    let ranges = arena
+        .site
+        .write("ranges.conf", lines(&list.ranges(), " 1;"));
+    let zone = format!(
+        "bloom_blocklist_zone edge path={};",
+        arena.site.path("run/edge.map").display()
+    );
     let contenders = [
         (STOCK, String::new(), ""),
         ("stock nginx again (the noise)", String::new(), ""),
@@ -62,13 +76,19 @@ fn against_stock(args: &Args, list: &Networks) {
             "if ($listed) { return 403; }",
         ),
     ];
-    let (sites, mut rng, request) =
-        (contenders.each_ref().map(|_| Site::new("")), Rng::with_seed(9), from_client(list));
+    let (sites, mut rng, request) = (
+        contenders.each_ref().map(|_| Site::new("")),
+        Rng::with_seed(9),
+        from_client(list),
+    );
     let (mut runs, mut ports) = (Vec::new(), Vec::new());
     for _ in 0..STARTS {
         let start = |((_, http, check), site): (&(_, String, _), _)| {
             let server = format!("server {{ listen @a; location / {{ {check} empty_gif; }} }}");
-            let mut setup = NginxSetup::new(site, &format!("set_real_ip_from 127.0.0.1; {http} {server}"));
+            let mut setup = NginxSetup::new(
+                site,
+                &format!("set_real_ip_from 127.0.0.1; {http} {server}"),
+            );
             // The system varies only the pages, and this varies where things lie within them.
             setup.main = format!("env PADDING={};", "x".repeat(rng.usize(1..4000)));
             (setup.workers, setup.load_module) = (1, http.contains("bloom_blocklist"));
@@ -76,15 +96,21 @@ fn against_stock(args: &Args, list: &Networks) {
         };
         let servers: Vec<_> = contenders.iter().zip(&sites).map(start).collect();
         ports = Vec::from_iter(contenders.iter().zip(&servers).map(|(&(name, ..), nginx)| {
-            Port::http(name, nginx.workers()[0], nginx.setup.port('a'), (name != STOCK).then_some(STOCK))
+            Port::http(
+                name,
+                nginx.workers()[0],
+                nginx.setup.port('a'),
+                (name != STOCK).then_some(STOCK),
+            )
         }));
         runs.push(measure(&mut ports, args.rounds / 4, || {
             let listed = rng.u8(..100) == 0;
             request(&mut rng, listed)
         }));
     }
-    let figures: Vec<_> =
-        (0..ports.len()).map(|at| median(runs.iter().map(|run| run[at]).collect())).collect();
+    let figures: Vec<_> = (0..ports.len())
+        .map(|at| median(runs.iter().map(|run| run[at]).collect()))
+        .collect();
     report("IPv4, a process for each", &ports, &figures);
 }
 
@@ -92,7 +118,10 @@ fn urls(args: &Args) {
     let list = Urls::new(args.urls.as_deref(), args.entries);
     let mut arena = Arena::new(&list.spellings, "");
     arena.add_map("$host$uri", &list.map_keys());
-    let (nginx, case) = (arena.start(), format!("URLs, {} entries", list.spellings.len()));
+    let (nginx, case) = (
+        arena.start(),
+        format!("URLs, {} entries", list.spellings.len()),
+    );
     let request = |rng: &mut Rng, listed| {
         let (host, path) = list.request(rng, listed);
         <Client>::request_text("192.0.2.1", &host, &path, "")
@@ -100,13 +129,23 @@ fn urls(args: &Args) {
     arena.compare(&nginx, args, &case, false, request);
     arena.compare(&nginx, args, &format!("{case}, all listed"), true, request);
     // With no realip to do, nginx leaves less time between the prefetch and the check.
-    arena.compare(&nginx, args, &format!("{case}, no realip"), false, |rng, listed| {
-        request(rng, listed).replace("X-Real-IP: 192.0.2.1", "Accept: */*")
-    });
-    arena.compare(&nginx, args, &format!("{case}, with escapes"), false, |rng, listed| {
-        let escapes = if listed { "" } else { "/caf%C3%A9%20menu" };
-        request(rng, listed).replace(" HTTP/1.1", &format!("{escapes} HTTP/1.1"))
-    });
+    arena.compare(
+        &nginx,
+        args,
+        &format!("{case}, no realip"),
+        false,
+        |rng, listed| request(rng, listed).replace("X-Real-IP: 192.0.2.1", "Accept: */*"),
+    );
+    arena.compare(
+        &nginx,
+        args,
+        &format!("{case}, with escapes"),
+        false,
+        |rng, listed| {
+            let escapes = if listed { "" } else { "/caf%C3%A9%20menu" };
+            request(rng, listed).replace(" HTTP/1.1", &format!("{escapes} HTTP/1.1"))
+        },
+    );
 }
 
 /// Addresses and URLs in one zone, so that each request is looked up among both.
@@ -116,11 +155,22 @@ fn both(args: &Args, networks: &Networks) {
     arena.add_geo(networks, true);
     arena.add_map("$host$uri", &urls.map_keys());
     arena.join_peers("geo ranges, then map");
-    arena.compare(&arena.start(), args, "IPv4 and URLs in one zone", false, |rng, listed| {
-        let by_address = rng.bool();
-        let (host, path) = urls.request(rng, listed && !by_address);
-        <Client>::request_text(&networks.client(rng, listed && by_address).to_string(), &host, &path, "")
-    });
+    arena.compare(
+        &arena.start(),
+        args,
+        "IPv4 and URLs in one zone",
+        false,
+        |rng, listed| {
+            let by_address = rng.bool();
+            let (host, path) = urls.request(rng, listed && !by_address);
+            <Client>::request_text(
+                &networks.client(rng, listed && by_address).to_string(),
+                &host,
+                &path,
+                "",
+            )
+        },
+    );
 }
 
 /// The same list in two zones, of which one is being changed.
@@ -135,7 +185,8 @@ fn churn(args: &Args, list: &Networks) {
     let (nginx, done) = (arena.start(), AtomicBool::new(false));
     pin(arena.updater.pid(), &[0]);
     let changes = || {
-        let (mut rng, mut added, mut count, started) = (Rng::with_seed(6), Vec::new(), 0, Instant::now());
+        let (mut rng, mut added, mut count, started) =
+            (Rng::with_seed(6), Vec::new(), 0, Instant::now());
         while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(600) {
             let due = (started.elapsed().as_secs_f64() * 50_000.0) as usize - count;
             let fresh = (0..due.saturating_sub(added.len()).max(50))
@@ -144,7 +195,8 @@ fn churn(args: &Args, list: &Networks) {
             arena.site.change(&removed, &added, None).unwrap();
             count += removed.len() + added.len();
             std::thread::sleep(
-                Duration::from_secs_f64((count + 100) as f64 / 50_000.0).saturating_sub(started.elapsed()),
+                Duration::from_secs_f64((count + 100) as f64 / 50_000.0)
+                    .saturating_sub(started.elapsed()),
             );
         }
         count as f64 / started.elapsed().as_secs_f64()
@@ -152,8 +204,17 @@ fn churn(args: &Args, list: &Networks) {
     std::thread::scope(|scope| {
         let changes = scope.spawn(changes);
         // The updater shares the client's core, which makes each round far noisier.
-        let args = Args { rounds: args.rounds * 20, ..args.clone() };
-        arena.compare(&nginx, &args, "IPv4, under changes", false, from_client(list));
+        let args = Args {
+            rounds: args.rounds * 20,
+            ..args.clone()
+        };
+        arena.compare(
+            &nginx,
+            &args,
+            "IPv4, under changes",
+            false,
+            from_client(list),
+        );
         done.store(true, Ordering::Relaxed);
         row(
             "IPv4, under changes",
@@ -166,27 +227,54 @@ fn churn(args: &Args, list: &Networks) {
 
 fn tokens(args: &Args) {
     let key = |number: usize| {
-        format!("key-{:032x}", (number as u128).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835))
+        format!(
+            "key-{:032x}",
+            (number as u128).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
+        )
     };
     let keys: Vec<_> = (0..args.entries).map(key).collect();
-    let mut arena =
-        Arena::new(&keys.iter().map(|key| format!("token:{key}")).collect::<Vec<_>>(), "token=$http_x_key");
+    let mut arena = Arena::new(
+        &keys
+            .iter()
+            .map(|key| format!("token:{key}"))
+            .collect::<Vec<_>>(),
+        "token=$http_x_key",
+    );
     arena.add_map("$http_x_key", &keys);
     let nginx = arena.start();
-    arena.compare(&nginx, args, &format!("tokens, {} entries", keys.len()), false, |rng, listed| {
-        let number = rng.usize(..keys.len()) + if listed { 0 } else { keys.len() };
-        <Client>::request_text("192.0.2.1", "site.example", "/", &format!("X-Key: {}\r\n", key(number)))
+    arena.compare(
+        &nginx,
+        args,
+        &format!("tokens, {} entries", keys.len()),
+        false,
+        |rng, listed| {
+            let number = rng.usize(..keys.len()) + if listed { 0 } else { keys.len() };
+            <Client>::request_text(
+                "192.0.2.1",
+                "site.example",
+                "/",
+                &format!("X-Key: {}\r\n", key(number)),
+            )
+        },
+    );
+    let mut metrics = [Port::http(
+        "the metrics page, whole request",
+        nginx.workers()[0],
+        nginx.setup.port('z'),
+        None,
+    )];
+    let figures = measure(&mut metrics, 20, || {
+        <Client>::request_text("192.0.2.1", "site.example", "/", "")
     });
-    let mut metrics =
-        [Port::http("the metrics page, whole request", nginx.workers()[0], nginx.setup.port('z'), None)];
-    let figures = measure(&mut metrics, 20, || <Client>::request_text("192.0.2.1", "site.example", "/", ""));
     report("metrics", &metrics, &figures);
 }
 
 /// A connection for each client, which the PROXY protocol names.
 fn stream(args: &Args, list: &Networks) {
     let arena = Arena::new(&list.spellings(), "");
-    arena.site.write("ranges.conf", lines(&list.ranges(), " '';"));
+    arena
+        .site
+        .write("ranges.conf", lines(&list.ranges(), " '';"));
     let mut setup = NginxSetup::new(&arena.site, "");
     setup.workers = 1;
     setup.main = "stream { bloom_blocklist_zone edge path=run/edge.map; set_real_ip_from 127.0.0.1;
@@ -209,14 +297,25 @@ fn stream(args: &Args, list: &Networks) {
     };
     let bare = "nginx, whole connection";
     let (mut ports, mut rng) = (
-        [port(bare, 'a', None), port(OURS, 'b', Some(bare)), port("geo, ranges", 'c', Some(bare))],
+        [
+            port(bare, 'a', None),
+            port(OURS, 'b', Some(bare)),
+            port("geo, ranges", 'c', Some(bare)),
+        ],
         Rng::with_seed(7),
     );
     let figures = measure(&mut ports, args.rounds / 2, || {
         let listed = rng.u8(..100) == 0;
-        format!("PROXY TCP4 {} 127.0.0.1 1000 80\r\n", list.client(&mut rng, listed))
+        format!(
+            "PROXY TCP4 {} 127.0.0.1 1000 80\r\n",
+            list.client(&mut rng, listed)
+        )
     });
-    report(&format!("stream, {} entries", list.all.len()), &ports, &figures);
+    report(
+        &format!("stream, {} entries", list.all.len()),
+        &ports,
+        &figures,
+    );
 }
 
 pub fn run(args: &Args) {
@@ -228,7 +327,12 @@ pub fn run(args: &Args) {
         against_stock(args, &ipv4());
     }
     if args.wants(Part::Ipv6) {
-        addresses(args, "IPv6", &Networks::ipv6(args.ipv6.as_deref(), args.entries), true);
+        addresses(
+            args,
+            "IPv6",
+            &Networks::ipv6(args.ipv6.as_deref(), args.entries),
+            true,
+        );
     }
     if args.wants(Part::Urls) {
         urls(args);
@@ -237,8 +341,18 @@ pub fn run(args: &Args) {
         both(args, &ipv4());
     }
     if args.wants(Part::Sizes) {
-        addresses(args, "IPv4", &Networks::ipv4(args.ipv4.as_deref(), args.entries / 100), true);
-        addresses(args, "IPv4 seeded", &Networks::ipv4(None, args.entries * 10), false);
+        addresses(
+            args,
+            "IPv4",
+            &Networks::ipv4(args.ipv4.as_deref(), args.entries / 100),
+            true,
+        );
+        addresses(
+            args,
+            "IPv4 seeded",
+            &Networks::ipv4(None, args.entries * 10),
+            false,
+        );
     }
     if args.wants(Part::Churn) {
         churn(args, &ipv4());

@@ -9,12 +9,13 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     control::greet(&mut message).unwrap();
     message.extend((body.len() as u32).to_le_bytes().iter().chain(body));
     match control::read_request(&mut &message[..]) {
-        Ok(Request::Change { record, .. }) => {
-            record.add.entries().for_each(|entry| assert_printable(&entry.to_string()))
-        }
-        Ok(Request::Explain { entries, .. }) => {
-            entries.entries().for_each(|entry| assert_printable(&entry.to_string()))
-        }
+        Ok(Request::Change { record, .. }) => record
+            .add
+            .entries()
+            .for_each(|entry| assert_printable(&entry.to_string())),
+        Ok(Request::Explain { entries, .. }) => entries
+            .entries()
+            .for_each(|entry| assert_printable(&entry.to_string())),
         _ => {}
     }
 });

@@ -22,12 +22,27 @@ pub fn map() -> MapWriter<std::sync::Arc<[AtomicU64]>> {
 }
 
 pub fn map_in<M: Memory>(memory: impl FnOnce(usize) -> M) -> MapWriter<M> {
-    let plan = Plan::new(&Census::default(), 1, 0.01, Secrets { seed: 1, digest_key: [2, 3] }).unwrap();
+    let plan = Plan::new(
+        &Census::default(),
+        1,
+        0.01,
+        Secrets {
+            seed: 1,
+            digest_key: [2, 3],
+        },
+    )
+    .unwrap();
     let mut writer = MapWriter::new(memory(plan.words()), plan, 0);
     let mut loader = writer.stage();
     for spelling in ENTRIES {
-        let terms = Terms { effect: Effect::Block, source: 0, expires: NEVER };
-        Parsed::new(spelling.as_bytes()).unwrap().for_each(|entry| loader.insert(&entry, terms));
+        let terms = Terms {
+            effect: Effect::Block,
+            source: 0,
+            expires: NEVER,
+        };
+        Parsed::new(spelling.as_bytes())
+            .unwrap()
+            .for_each(|entry| loader.insert(&entry, terms));
     }
     drop(loader);
     writer.publish();
@@ -39,7 +54,9 @@ pub fn assert_round_trip(entry: Entry<'_>) {
     assert_eq!(Entry::from_key(&entry.to_key()), Some(entry));
     let spelling = entry.to_string();
     assert!(spelling.bytes().all(|byte| byte.is_ascii_graphic()));
-    Parsed::new(spelling.as_bytes()).unwrap().for_each(|again| assert_eq!(again, entry, "{spelling}"));
+    Parsed::new(spelling.as_bytes())
+        .unwrap()
+        .for_each(|again| assert_eq!(again, entry, "{spelling}"));
 }
 
 pub fn assert_printable(message: &str) {

@@ -11,7 +11,8 @@ use bloom_blocklist_fuzz::assert_printable;
 static GOOD: LazyLock<Arc<[AtomicU64]>> = LazyLock::new(|| {
     let mut kept = None;
     bloom_blocklist_fuzz::map_in(|words| {
-        kept.insert((0..words).map(|_| AtomicU64::new(0)).collect::<Arc<[_]>>()).clone()
+        kept.insert((0..words).map(|_| AtomicU64::new(0)).collect::<Arc<[_]>>())
+            .clone()
     });
     kept.unwrap()
 });
@@ -27,9 +28,10 @@ impl Memory for Shifting<'_> {
 
     fn load(&self, at: usize) -> u64 {
         let (word, rest) = match self.0.get() {
-            [0..64, rest @ ..] if rest.len() >= 8 => {
-                (u64::from_le_bytes(rest[..8].try_into().unwrap()), &rest[8..])
-            }
+            [0..64, rest @ ..] if rest.len() >= 8 => (
+                u64::from_le_bytes(rest[..8].try_into().unwrap()),
+                &rest[8..],
+            ),
             [bit @ 64..128, rest @ ..] => (GOOD.load(at) ^ 1 << (bit - 64), rest),
             rest => (GOOD.load(at), rest.get(1..).unwrap_or_default()),
         };
@@ -46,9 +48,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = Map::open(Shifting(Cell::new(input)));
     let script = [&[255; 16], input].concat();
     let map = Map::open(Shifting(Cell::new(&script))).unwrap();
-    for (client, host, target) in
-        [("203.0.113.7", "a.evil.example", "/a/b/../c"), ("2001:db8::1", "", "/q?b=2&a=1&c")]
-    {
+    for (client, host, target) in [
+        ("203.0.113.7", "a.evil.example", "/a/b/../c"),
+        ("2001:db8::1", "", "/q?b=2&a=1&c"),
+    ] {
         let address = Some(client.parse::<std::net::IpAddr>().unwrap().into());
         let subject = Subject {
             address,
@@ -56,8 +59,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             token: Some(hash_token(b"a")),
         };
         let _ = map.screen(&subject, &mut Scratch::default());
-        for found in
-            map.explain(&subject, 0, &mut Scratch::default()).map_or(Vec::new(), |(_, matches)| matches)
+        for found in map
+            .explain(&subject, 0, &mut Scratch::default())
+            .map_or(Vec::new(), |(_, matches)| matches)
         {
             assert_printable(&(found.entry(&subject) + &map.source_name(found.terms().source)));
         }

@@ -7,9 +7,12 @@ use bloom_blocklist_fuzz::{assert_printable, assert_round_trip};
 
 libfuzzer_sys::fuzz_target!(|value: &[u8]| {
     let sent = Duration::from_secs(1 << 31);
-    let state =
-        StateRecord::parse(b"203.0.113.7", value, sent).map(|record| (record.entries, record.grounds));
-    for outcome in [state, ChangeRecord::parse(value, sent).map(|record| (record.add, record.grounds))] {
+    let state = StateRecord::parse(b"203.0.113.7", value, sent)
+        .map(|record| (record.entries, record.grounds));
+    for outcome in [
+        state,
+        ChangeRecord::parse(value, sent).map(|record| (record.add, record.grounds)),
+    ] {
         match outcome {
             Ok((entries, grounds)) => {
                 assert!(entries.is_well_formed() && grounds.is_valid());

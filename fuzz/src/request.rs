@@ -6,16 +6,29 @@ use bloom_blocklist::entry::{Entry, Parsed, RequestUrl};
 use bloom_blocklist::map::{Probes, Scratch, Subject, Verdict};
 use bloom_blocklist_fuzz::ENTRIES;
 
-static MAP: LazyLock<bloom_blocklist::map::MapWriter<std::sync::Arc<[std::sync::atomic::AtomicU64]>>> =
-    LazyLock::new(bloom_blocklist_fuzz::map);
+static MAP: LazyLock<
+    bloom_blocklist::map::MapWriter<std::sync::Arc<[std::sync::atomic::AtomicU64]>>,
+> = LazyLock::new(bloom_blocklist_fuzz::map);
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let (subject, scratch) =
-        (Subject { url: RequestUrl::split(text), ..Subject::default() }, &mut Scratch::default());
-    let verdict = MAP.map().check(&subject, 0, scratch, &mut Probes::default()).unwrap();
+    let (subject, scratch) = (
+        Subject {
+            url: RequestUrl::split(text),
+            ..Subject::default()
+        },
+        &mut Scratch::default(),
+    );
+    let verdict = MAP
+        .map()
+        .check(&subject, 0, scratch, &mut Probes::default())
+        .unwrap();
     let (explained, matches) = MAP.map().explain(&subject, 0, scratch).unwrap();
     assert_eq!(verdict, explained);
-    assert!(matches.iter().all(|found| ENTRIES.contains(&&*found.entry(&subject))));
+    assert!(
+        matches
+            .iter()
+            .all(|found| ENTRIES.contains(&&*found.entry(&subject)))
+    );
 
     // A request's quick reading of a path agrees with an entry's thorough one.
     if let (Ok(Parsed::Url(url)), Some((host, target))) = (Parsed::new(text), subject.url)
@@ -25,7 +38,12 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     {
         let url = url.as_url();
         let request = RequestUrl::new(host, target);
-        assert_eq!(&request.reading(0)[request.host_len()..], url.path, "{}", Entry::Url(url));
+        assert_eq!(
+            &request.reading(0)[request.host_len()..],
+            url.path,
+            "{}",
+            Entry::Url(url)
+        );
         assert!(
             url.path.split(|&byte| byte == b'/').nth(1) != Some(b"admin")
                 || matches!(verdict, Verdict::Blocked(_))

@@ -21,7 +21,10 @@ pub fn guard<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 }
 
 pub const fn ngx_str(text: &'static [u8]) -> ngx_str_t {
-    ngx_str_t { len: text.len(), data: text.as_ptr().cast_mut() }
+    ngx_str_t {
+        len: text.len(),
+        data: text.as_ptr().cast_mut(),
+    }
 }
 
 /// # Safety
@@ -29,7 +32,11 @@ pub const fn ngx_str(text: &'static [u8]) -> ngx_str_t {
 #[inline]
 pub unsafe fn bytes<'a>(text: ngx_str_t) -> &'a [u8] {
     // SAFETY: the caller's promise; an empty string may have no pointer.
-    if text.len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(text.data, text.len) } }
+    if text.len == 0 {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(text.data, text.len) }
+    }
 }
 
 /// A live pool. What is put in it lasts as long as its owner: a configuration or a request.
@@ -51,7 +58,9 @@ impl Pool {
         // needs dropping is dropped with the pool.
         unsafe {
             if std::mem::needs_drop::<T>() {
-                return ngx::core::Pool::from_ngx_pool(self.0).allocate(value).as_mut();
+                return ngx::core::Pool::from_ngx_pool(self.0)
+                    .allocate(value)
+                    .as_mut();
             }
             let mut place = NonNull::new(ngx_palloc(self.0, size_of::<T>()).cast::<T>())?;
             place.write(value);
@@ -106,10 +115,18 @@ pub unsafe fn client(connection: *const ngx_connection_t) -> Option<Client> {
         let address = (*connection).sockaddr;
         match i32::from((*address).sa_family) {
             libc::AF_INET => Some(
-                IpAddr::from((*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes()).into(),
+                IpAddr::from(
+                    (*address.cast::<libc::sockaddr_in>())
+                        .sin_addr
+                        .s_addr
+                        .to_ne_bytes(),
+                )
+                .into(),
             ),
             libc::AF_INET6 => Some(
-                IpAddr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr).to_canonical().into(),
+                IpAddr::from((*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr)
+                    .to_canonical()
+                    .into(),
             ),
             _ => None,
         }
@@ -159,14 +176,25 @@ impl Conf {
     /// The directive's arguments, without its name.
     pub fn args(self) -> Vec<&'static [u8]> {
         // SAFETY: during a directive `args` is an array of strings in the configuration's pool.
-        unsafe { (*self.get().args).as_slice::<ngx_str_t>().iter().skip(1).map(|arg| bytes(*arg)).collect() }
+        unsafe {
+            (*self.get().args)
+                .as_slice::<ngx_str_t>()
+                .iter()
+                .skip(1)
+                .map(|arg| bytes(*arg))
+                .collect()
+        }
     }
 
     /// "FILE:LINE", for an error that shows only when the whole configuration is read.
     pub fn place(self) -> String {
         // SAFETY: during a directive there is a file being read.
-        let (name, line) =
-            unsafe { (bytes((*self.get().conf_file).file.name), (*self.get().conf_file).line) };
+        let (name, line) = unsafe {
+            (
+                bytes((*self.get().conf_file).file.name),
+                (*self.get().conf_file).line,
+            )
+        };
         format!("{}:{line}", String::from_utf8_lossy(name))
     }
 
@@ -183,7 +211,9 @@ impl Conf {
 
     /// Runs a callback's work, and turns its outcome into what nginx expects.
     pub fn conclude(self, work: impl FnOnce() -> ConfResult<()>) -> *mut c_char {
-        let Err(message) = guard(Err("internal error".to_owned()), work) else { return ptr::null_mut() };
+        let Err(message) = guard(Err("internal error".to_owned()), work) else {
+            return ptr::null_mut();
+        };
         if !message.is_empty() {
             ngx::ngx_conf_log_error!(NGX_LOG_EMERG, self.0, "{message}");
         }
@@ -210,7 +240,9 @@ pub const fn command(name: &'static CStr, flags: u32, conf: usize, set: Setter) 
 pub unsafe fn run_last<T>(handlers: &mut ngx_array_t, handler: T) -> ConfResult<()> {
     // SAFETY: the caller's promise; the new element is written before the array is read.
     unsafe {
-        NonNull::new(ngx_array_push(handlers).cast::<T>()).ok_or_else(String::new)?.write(handler);
+        NonNull::new(ngx_array_push(handlers).cast::<T>())
+            .ok_or_else(String::new)?
+            .write(handler);
         handlers.as_slice_mut::<T>().rotate_right(1);
     }
     Ok(())

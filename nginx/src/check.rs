@@ -63,7 +63,9 @@ impl<E: Exchange> Question<E> {
     /// `screened` says that the short way has already failed to clear it.
     #[inline(always)]
     pub fn ask(&self, exchange: E, screened: bool) -> (Answer, Subject<'static>) {
-        let Some(subject) = self.gather(exchange) else { return (Answer::Failed, Subject::default()) };
+        let Some(subject) = self.gather(exchange) else {
+            return (Answer::Failed, Subject::default());
+        };
         if !screened && self.zone.screen(&subject) {
             return (Answer::Verdict(Verdict::Clear), subject);
         }
@@ -71,7 +73,10 @@ impl<E: Exchange> Question<E> {
             Some(Ok(verdict)) => Answer::Verdict(verdict),
             None => Answer::Unavailable,
             Some(Err(error)) => {
-                exchange.log().write(NGX_LOG_ERR, format_args!("zone \"{}\": {error}", self.zone.name));
+                exchange.log().write(
+                    NGX_LOG_ERR,
+                    format_args!("zone \"{}\": {error}", self.zone.name),
+                );
                 Answer::Failed
             }
         };
@@ -81,10 +86,16 @@ impl<E: Exchange> Question<E> {
     #[inline(always)]
     fn gather(&self, exchange: E) -> Option<Subject<'static>> {
         Some(Subject {
-            address: self
-                .read(exchange, &self.address, E::client, |text| parse_client(text).map(Into::into))?,
+            address: self.read(exchange, &self.address, E::client, |text| {
+                parse_client(text).map(Into::into)
+            })?,
             url: self.read(exchange, &self.url, E::url, RequestUrl::split)?,
-            token: self.read(exchange, &self.token, |_| None, |text| Some(hash_token(text)))?,
+            token: self.read(
+                exchange,
+                &self.token,
+                |_| None,
+                |text| Some(hash_token(text)),
+            )?,
         })
     }
 
@@ -130,8 +141,15 @@ struct Usual {
 
 impl<E: Exchange> Check<E> {
     fn usual(&self) -> Option<Usual> {
-        let Question { zone, address, url, token } = &self.question;
-        let has_variable = [address, url, token].iter().any(|input| matches!(input, Input::Template(_)));
+        let Question {
+            zone,
+            address,
+            url,
+            token,
+        } = &self.question;
+        let has_variable = [address, url, token]
+            .iter()
+            .any(|input| matches!(input, Input::Template(_)));
         let [address, url] = [address, url].map(|input| matches!(input, Input::Own));
         (!has_variable && self.condition.is_none()).then_some(Usual { zone, address, url })
     }
@@ -140,8 +158,16 @@ impl<E: Exchange> Check<E> {
 impl Usual {
     #[inline(always)]
     fn subject(self, exchange: impl Exchange) -> Subject<'static> {
-        let address = if self.address { exchange.client() } else { None };
-        Subject { address, url: if self.url { exchange.url() } else { None }, token: None }
+        let address = if self.address {
+            exchange.client()
+        } else {
+            None
+        };
+        Subject {
+            address,
+            url: if self.url { exchange.url() } else { None },
+            token: None,
+        }
     }
 }
 
@@ -183,7 +209,9 @@ impl<E: Exchange> Level<E> {
 
     pub fn add(&mut self, check: Check<E>, conf: Conf) -> ConfResult<()> {
         self.has_location_checks = conf.is_in_location();
-        Registry::of(conf).has_location_checks.update(|any| any || self.has_location_checks);
+        Registry::of(conf)
+            .has_location_checks
+            .update(|any| any || self.has_location_checks);
         self.passed.checks = conf.keep([self.checks(), &[&*conf.keep(check)?]].concat())?;
         Ok(())
     }
@@ -229,9 +257,9 @@ impl<E: Exchange> Level<E> {
     #[inline(always)]
     pub fn is_due(&self, exchange: E) -> bool {
         !self.checks().is_empty()
-            && exchange
-                .progress()
-                .is_none_or(|progress| !ptr::eq(progress.checks, self.checks()) && !progress.refused)
+            && exchange.progress().is_none_or(|progress| {
+                !ptr::eq(progress.checks, self.checks()) && !progress.refused
+            })
     }
 
     /// Runs the checks that have not run yet, and returns the status to refuse with.
@@ -247,23 +275,37 @@ impl<E: Exchange> Level<E> {
             exchange.set_progress(&self.passed);
             return None;
         }
-        self.is_due(exchange).then(|| self.run_each(exchange, false))?
+        self.is_due(exchange)
+            .then(|| self.run_each(exchange, false))?
     }
 
     #[inline(never)]
     fn run_each(&self, exchange: E, screened: bool) -> Option<ngx_int_t> {
         let earlier = exchange.progress();
-        let (status, decision) = earlier.map_or((None, None), |earlier| (earlier.status, earlier.decision));
-        let mut progress = Progress { checks: self.checks(), earlier, refused: false, status, decision };
+        let (status, decision) =
+            earlier.map_or((None, None), |earlier| (earlier.status, earlier.decision));
+        let mut progress = Progress {
+            checks: self.checks(),
+            earlier,
+            refused: false,
+            status,
+            decision,
+        };
         let visits = || std::iter::successors(earlier, |visit| visit.earlier);
-        let has_run =
-            |check: &Check<E>| visits().flat_map(|visit| visit.checks).any(|other| ptr::eq(*other, check));
+        let has_run = |check: &Check<E>| {
+            visits()
+                .flat_map(|visit| visit.checks)
+                .any(|other| ptr::eq(*other, check))
+        };
         let refusal = self
             .checks()
             .iter()
             .filter(|check| !has_run(check))
             .find_map(|check| self.run_one(check, exchange, screened, &mut progress));
-        let Some(kept) = exchange.pool().keep(Progress { refused: refusal.is_some(), ..progress }) else {
+        let Some(kept) = exchange.pool().keep(Progress {
+            refused: refusal.is_some(),
+            ..progress
+        }) else {
             return Some(INTERNAL_ERROR);
         };
         exchange.set_progress(kept);
@@ -278,7 +320,10 @@ impl<E: Exchange> Level<E> {
         screened: bool,
         progress: &mut Progress<E>,
     ) -> Option<ngx_int_t> {
-        let (answer, subject) = match check.condition.map(|condition| exchange.evaluate(condition)) {
+        let (answer, subject) = match check
+            .condition
+            .map(|condition| exchange.evaluate(condition))
+        {
             Some(Some(b"" | b"0")) => return None,
             Some(None) => (Answer::Failed, Subject::default()),
             _ => check.question.ask(exchange, screened),
@@ -288,16 +333,25 @@ impl<E: Exchange> Level<E> {
             Answer::Verdict(Verdict::Allowed(found)) => {
                 (Status::Allowed, Counter::Allowed, Some(found), None)
             }
-            Answer::Verdict(Verdict::Blocked(found)) if check.dry_run => {
-                (Status::RejectedDryRun, Counter::RejectedDryRun, Some(found), None)
-            }
-            Answer::Verdict(Verdict::Blocked(found)) => {
-                (Status::Rejected, Counter::Rejected, Some(found), Some(check.status))
-            }
+            Answer::Verdict(Verdict::Blocked(found)) if check.dry_run => (
+                Status::RejectedDryRun,
+                Counter::RejectedDryRun,
+                Some(found),
+                None,
+            ),
+            Answer::Verdict(Verdict::Blocked(found)) => (
+                Status::Rejected,
+                Counter::Rejected,
+                Some(found),
+                Some(check.status),
+            ),
             Answer::Unavailable => (Status::Unavailable, Counter::Unavailable, None, None),
-            Answer::Failed => {
-                (Status::Unavailable, Counter::Failed, None, (!check.dry_run).then_some(INTERNAL_ERROR))
-            }
+            Answer::Failed => (
+                Status::Unavailable,
+                Counter::Failed,
+                None,
+                (!check.dry_run).then_some(INTERNAL_ERROR),
+            ),
         };
         let zone = check.question.zone;
         zone.counters().add(counter, 1);
@@ -337,7 +391,13 @@ pub enum Status {
 
 impl Status {
     pub fn as_str(self) -> &'static str {
-        ["PASSED", "ALLOWED", "UNAVAILABLE", "REJECTED_DRY_RUN", "REJECTED"][self as usize]
+        [
+            "PASSED",
+            "ALLOWED",
+            "UNAVAILABLE",
+            "REJECTED_DRY_RUN",
+            "REJECTED",
+        ][self as usize]
     }
 }
 

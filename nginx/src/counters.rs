@@ -50,7 +50,11 @@ static OVERFLOW: Record = Record {
 
 fn claimed() -> impl Iterator<Item = &'static Record> {
     let records = SHARED.get().copied().unwrap_or_default();
-    records.iter().skip(1).take(records.first().map_or(0, |first| first.owner.load(Relaxed) as usize))
+    records.iter().skip(1).take(
+        records
+            .first()
+            .map_or(0, |first| first.owner.load(Relaxed) as usize),
+    )
 }
 
 impl Record {
@@ -75,7 +79,9 @@ impl Record {
     }
 
     fn names(&self) -> [[u64; name::WORDS]; 2] {
-        self.names.each_ref().map(|words| words.each_ref().map(|word| word.load(Relaxed)))
+        self.names
+            .each_ref()
+            .map(|words| words.each_ref().map(|word| word.load(Relaxed)))
     }
 
     pub fn source(&self) -> String {
@@ -96,7 +102,9 @@ pub type Totals = BTreeMap<[String; 2], [u64; COUNTERS]>;
 pub fn totals() -> Totals {
     let mut totals = Totals::new();
     for record in claimed().filter(|record| record.owner.load(Acquire) != 0) {
-        let sums = totals.entry(record.names().map(name::from_words)).or_default();
+        let sums = totals
+            .entry(record.names().map(name::from_words))
+            .or_default();
         sums.iter_mut()
             .zip(&record.counters)
             .for_each(|(sum, counter)| *sum = sum.wrapping_add(counter.load(Relaxed)));

@@ -18,7 +18,8 @@ use crate::zone::Declaration;
 pub unsafe extern "C" fn create_level<E: Exchange>(cf: *mut ngx_conf_t) -> *mut c_void {
     // SAFETY: nginx's own argument.
     let conf = unsafe { Conf::new(cf) };
-    conf.keep(Level::<E>::EMPTY).map_or(ptr::null_mut(), |level| ptr::from_mut(level).cast())
+    conf.keep(Level::<E>::EMPTY)
+        .map_or(ptr::null_mut(), |level| ptr::from_mut(level).cast())
 }
 
 pub unsafe extern "C" fn merge_level<E: Exchange>(
@@ -27,8 +28,13 @@ pub unsafe extern "C" fn merge_level<E: Exchange>(
     inner: *mut c_void,
 ) -> *mut c_char {
     // SAFETY: nginx passes two different results of `create_level`.
-    let (conf, outer, inner) =
-        unsafe { (Conf::new(cf), &*outer.cast::<Level<E>>(), &mut *inner.cast::<Level<E>>()) };
+    let (conf, outer, inner) = unsafe {
+        (
+            Conf::new(cf),
+            &*outer.cast::<Level<E>>(),
+            &mut *inner.cast::<Level<E>>(),
+        )
+    };
     conf.conclude(|| inner.inherit(outer, conf))
 }
 
@@ -76,7 +82,8 @@ pub struct ZoneDirective;
 impl<E: Exchange> Directive<E> for ZoneDirective {
     fn read(conf: Conf, args: &[&'static [u8]], _: &mut Level<E>) -> ConfResult<()> {
         let zone = Registry::of(conf).zone(conf, args[0], E::BLOCK)?;
-        let (mut path, mut optional) = (map::path_in(Path::new(map::DEFAULT_DIR), &zone.name), false);
+        let (mut path, mut optional) =
+            (map::path_in(Path::new(map::DEFAULT_DIR), &zone.name), false);
         for (name, value, arg) in parameters(&args[1..])? {
             match (name, value) {
                 (b"path", Some(value)) => path = OsStr::from_bytes(conf.full_path(value)?).into(),
@@ -86,7 +93,10 @@ impl<E: Exchange> Directive<E> for ZoneDirective {
         }
         zone.set_path(path);
         zone.declaration
-            .set(Declaration { optional, place: conf.place() })
+            .set(Declaration {
+                optional,
+                place: conf.place(),
+            })
             .map_err(|_| format!("duplicate zone \"{}\"", zone.name))
     }
 }
@@ -98,22 +108,36 @@ fn question<E: Exchange>(
     mut other: impl FnMut(&[u8], Option<&'static [u8]>) -> ConfResult<bool>,
 ) -> ConfResult<Question<E>> {
     let zone = Registry::of(conf).zone(conf, args[0], E::BLOCK)?;
-    let mut question = Question { zone, address: Input::Unused, url: Input::Unused, token: Input::Unused };
+    let mut question = Question {
+        zone,
+        address: Input::Unused,
+        url: Input::Unused,
+        token: Input::Unused,
+    };
     for (name, value, arg) in parameters(&args[1..])? {
         let input = match (name, value) {
             (b"url" | b"token", _) if E::BLOCK == "stream" => {
-                return Err(format!("{}: in stream only addresses can be checked", invalid(arg)));
+                return Err(format!(
+                    "{}: in stream only addresses can be checked",
+                    invalid(arg)
+                ));
             }
-            (b"token", None) => return Err("\"token\" needs a value, as in token=$http_x_api_key".to_owned()),
+            (b"token", None) => {
+                return Err("\"token\" needs a value, as in token=$http_x_api_key".to_owned());
+            }
             (b"address", _) => &mut question.address,
             (b"url", _) => &mut question.url,
             (b"token", _) => &mut question.token,
             _ if other(name, value)? => continue,
             _ => return Err(invalid(arg)),
         };
-        *input = value.map_or(Ok(Input::Own), |value| E::compile(conf, value).map(Input::Template))?;
+        *input = value.map_or(Ok(Input::Own), |value| {
+            E::compile(conf, value).map(Input::Template)
+        })?;
     }
-    if [&question.address, &question.url, &question.token].iter().all(|input| matches!(input, Input::Unused))
+    if [&question.address, &question.url, &question.token]
+        .iter()
+        .all(|input| matches!(input, Input::Unused))
     {
         (question.address, question.url) = (Input::Own, Input::Own);
     }
@@ -147,7 +171,15 @@ impl<E: Exchange> Directive<E> for CheckDirective {
                     }
                     Ok(true)
                 })?;
-                level.add(Check { question, status, dry_run, condition }, conf)?;
+                level.add(
+                    Check {
+                        question,
+                        status,
+                        dry_run,
+                        condition,
+                    },
+                    conf,
+                )?;
             }
         }
         Ok(())
@@ -159,9 +191,14 @@ pub struct MatchDirective;
 
 impl<E: Variables> Directive<E> for MatchDirective {
     fn read(conf: Conf, args: &[&'static [u8]], _: &mut Level<E>) -> ConfResult<()> {
-        let name =
-            args[0].strip_prefix(b"$").ok_or_else(|| format!("invalid variable name {}", quote(args[0])))?;
-        variables::add_match::<E>(conf, name, conf.keep(question(conf, &args[1..], |_, _| Ok(false))?)?)
+        let name = args[0]
+            .strip_prefix(b"$")
+            .ok_or_else(|| format!("invalid variable name {}", quote(args[0])))?;
+        variables::add_match::<E>(
+            conf,
+            name,
+            conf.keep(question(conf, &args[1..], |_, _| Ok(false))?)?,
+        )
     }
 }
 
@@ -182,9 +219,8 @@ impl<E: Exchange> Directive<E> for LogLevelDirective {
                 ));
             }
         };
-        level
-            .log_level
-            .replace(number)
-            .map_or(Ok(()), |_| Err("\"bloom_blocklist_log_level\" directive is duplicate".to_owned()))
+        level.log_level.replace(number).map_or(Ok(()), |_| {
+            Err("\"bloom_blocklist_log_level\" directive is duplicate".to_owned())
+        })
     }
 }

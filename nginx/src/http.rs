@@ -13,7 +13,8 @@ use ngx::ffi::*;
 
 use crate::boundary::{Conf, ConfResult, ERROR, OK, command, slot};
 use crate::directives::{
-    CheckDirective, LogLevelDirective, MatchDirective, ZoneDirective, create_level, merge_level, set,
+    CheckDirective, LogLevelDirective, MatchDirective, ZoneDirective, create_level, merge_level,
+    set,
 };
 use crate::registry::Registry;
 use crate::variables;
@@ -31,7 +32,12 @@ static mut COMMANDS: [ngx_command_t; 6] = [
         LEVEL,
         set::<Request, ZoneDirective>,
     ),
-    command(c"bloom_blocklist", ANYWHERE | NGX_CONF_1MORE, LEVEL, set::<Request, CheckDirective>),
+    command(
+        c"bloom_blocklist",
+        ANYWHERE | NGX_CONF_1MORE,
+        LEVEL,
+        set::<Request, CheckDirective>,
+    ),
     command(
         c"bloom_blocklist_match",
         NGX_HTTP_MAIN_CONF | NGX_CONF_2MORE,
@@ -87,7 +93,11 @@ unsafe extern "C" fn create_hooks(cf: *mut ngx_conf_t) -> *mut c_void {
 unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx's own argument.
     let conf = unsafe { Conf::new(cf) };
-    if conf.conclude(|| install(conf)).is_null() { OK } else { ERROR }
+    if conf.conclude(|| install(conf)).is_null() {
+        OK
+    } else {
+        ERROR
+    }
 }
 
 fn install(conf: Conf) -> ConfResult<()> {
@@ -103,7 +113,11 @@ fn install(conf: Conf) -> ConfResult<()> {
     };
     // Names as long as this module's crowd the default buckets, and nginx would warn at each start.
     core.variables_hash_bucket_size = core.variables_hash_bucket_size.max(128);
-    if Registry::of(conf).zones().iter().any(|zone| zone.block == "http") {
+    if Registry::of(conf)
+        .zones()
+        .iter()
+        .any(|zone| zone.block == "http")
+    {
         hooks.install(core, Registry::of(conf).has_location_checks.get())?;
         hooks.prefetch.install(conf, &core.headers_in_hash)?;
         hooks.slots = Some(request::Slots::reserve(conf)?);

@@ -56,7 +56,10 @@ impl Registry {
             return Err("a zone cannot be named \"off\"".to_owned());
         }
         let mut zones = self.zones.borrow_mut();
-        if let Some(zone) = zones.iter().find(|zone| zone.name == name && zone.block == block) {
+        if let Some(zone) = zones
+            .iter()
+            .find(|zone| zone.name == name && zone.block == block)
+        {
             return Ok(zone);
         }
         let zone = conf.keep(Zone::new(&name, block, conf.place()))?;
@@ -81,7 +84,8 @@ pub fn process_slot() -> u64 {
 unsafe extern "C" fn create_conf(cycle: *mut ngx_cycle_t) -> *mut c_void {
     // SAFETY: nginx's own argument.
     let pool = unsafe { Pool::new((*cycle).pool) };
-    pool.keep(Registry::default()).map_or(ptr::null_mut(), |registry| ptr::from_mut(registry).cast())
+    pool.keep(Registry::default())
+        .map_or(ptr::null_mut(), |registry| ptr::from_mut(registry).cast())
 }
 
 /// The first moment at which the worker user is known, and the last at which an error spares the
@@ -89,10 +93,17 @@ unsafe extern "C" fn create_conf(cycle: *mut ngx_cycle_t) -> *mut c_void {
 unsafe extern "C" fn init_conf(cycle: *mut ngx_cycle_t, registry: *mut c_void) -> *mut c_char {
     // SAFETY: nginx's own arguments; its core module has finished its configuration by now.
     let (log, registry, core) = unsafe {
-        (Log::new((*cycle).log), &*registry.cast::<Registry>(), &*conf_of(cycle, &raw const ngx_core_module))
+        (
+            Log::new((*cycle).log),
+            &*registry.cast::<Registry>(),
+            &*conf_of(cycle, &raw const ngx_core_module),
+        )
     };
     let outcome = guard(Err("internal error".to_owned()), || {
-        registry.zones().into_iter().try_for_each(|zone| test_zone(zone, core, log))?;
+        registry
+            .zones()
+            .into_iter()
+            .try_for_each(|zone| test_zone(zone, core, log))?;
         // SAFETY: as above.
         map_counters(unsafe { (*cycle).log })
     });
@@ -113,15 +124,27 @@ fn test_zone(zone: &Zone, core: &ngx_core_conf_t, log: Log) -> ConfResult<()> {
             "unknown zone \"{name}\" in {place}; declare it with \"bloom_blocklist_zone {name};\" in {block}"
         ));
     };
-    let opened = zone.open().map_err(|error| format!("{error}{}", error.advice()));
-    let Err(cause) = opened.and_then(|()| test_worker_access(&path, core)) else { return Ok(()) };
-    let message = format!("zone \"{name}\" in {} cannot use {path:?}: {cause}", declaration.place);
+    let opened = zone
+        .open()
+        .map_err(|error| format!("{error}{}", error.advice()));
+    let Err(cause) = opened.and_then(|()| test_worker_access(&path, core)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "zone \"{name}\" in {} cannot use {path:?}: {cause}",
+        declaration.place
+    );
     if !declaration.optional {
-        return Err(format!("{message}; or mark the zone \"optional\" to start without it"));
+        return Err(format!(
+            "{message}; or mark the zone \"optional\" to start without it"
+        ));
     }
     // Or workers would inherit a map that they could not follow to its next file.
     zone.set_path(path);
-    log.write(NGX_LOG_WARN, format_args!("{message}; until then, requests pass unchecked"));
+    log.write(
+        NGX_LOG_WARN,
+        format_args!("{message}; until then, requests pass unchecked"),
+    );
     Ok(())
 }
 
@@ -144,7 +167,10 @@ fn test_worker_access(path: &Path, core: &ngx_core_conf_t) -> ConfResult<()> {
         }
         let mut status = 0;
         if child < 0 || libc::waitpid(child, &mut status, 0) < 0 {
-            return Err(format!("cannot test it as the worker user: {}", std::io::Error::last_os_error()));
+            return Err(format!(
+                "cannot test it as the worker user: {}",
+                std::io::Error::last_os_error()
+            ));
         }
         if status == 0 {
             return Ok(());
@@ -164,15 +190,21 @@ fn test_worker_access(path: &Path, core: &ngx_core_conf_t) -> ConfResult<()> {
 fn map_counters(log: *mut ngx_log_t) -> ConfResult<()> {
     if counters::SHARED.get().is_none() {
         let size = counters::RECORDS * size_of::<Record>();
-        let mut shm =
-            ngx_shm_t { addr: ptr::null_mut(), size, name: ngx_str(b"bloom_blocklist"), log, exists: 0 };
+        let mut shm = ngx_shm_t {
+            addr: ptr::null_mut(),
+            size,
+            name: ngx_str(b"bloom_blocklist"),
+            log,
+            exists: 0,
+        };
         // SAFETY: nginx maps `size` zeroed, page-aligned bytes, which are never unmapped. A record
         // is only atomics, valid at zero.
         unsafe {
             if ngx_shm_alloc(&mut shm) != OK {
                 return Err("cannot map the counters".to_owned());
             }
-            counters::SHARED.get_or_init(|| std::slice::from_raw_parts(shm.addr.cast(), counters::RECORDS));
+            counters::SHARED
+                .get_or_init(|| std::slice::from_raw_parts(shm.addr.cast(), counters::RECORDS));
         }
     }
     Ok(())
@@ -185,10 +217,13 @@ unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
     // SAFETY: nginx's own argument. Both structures are valid when zeroed, and stay in the cycle's
     // pool for the life of the worker.
     unsafe {
-        if ngx_process == NGX_PROCESS_HELPER as ngx_uint_t || Registry::current().zones.borrow().is_empty() {
+        if ngx_process == NGX_PROCESS_HELPER as ngx_uint_t
+            || Registry::current().zones.borrow().is_empty()
+        {
             return OK;
         }
-        let Some(Timer(event, connection)) = Pool::new((*cycle).pool).keep(std::mem::zeroed()) else {
+        let Some(Timer(event, connection)) = Pool::new((*cycle).pool).keep(std::mem::zeroed())
+        else {
             return crate::boundary::ERROR;
         };
         event.handler = Some(refresh_zones);
@@ -201,7 +236,13 @@ unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
 }
 
 unsafe extern "C" fn refresh_zones(event: *mut ngx_event_t) {
-    guard((), || Registry::current().zones.borrow().iter().for_each(|zone| zone.refresh()));
+    guard((), || {
+        Registry::current()
+            .zones
+            .borrow()
+            .iter()
+            .for_each(|zone| zone.refresh())
+    });
     // SAFETY: the event is that of `init_process`.
     unsafe { ngx_add_timer(event, Follower::INTERVAL.as_millis() as ngx_msec_t) };
 }

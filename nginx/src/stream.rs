@@ -10,12 +10,13 @@ use bloom_blocklist::map::Client;
 use ngx::ffi::*;
 
 use crate::boundary::{
-    self, Conf, ConfResult, DECLINED, ERROR, INTERNAL_ERROR, Log, OK, Pool, bytes, command, guard, ngx_str,
-    run_last, slot,
+    self, Conf, ConfResult, DECLINED, ERROR, INTERNAL_ERROR, Log, OK, Pool, bytes, command, guard,
+    ngx_str, run_last, slot,
 };
 use crate::check::{Exchange, Level, Progress};
 use crate::directives::{
-    CheckDirective, LogLevelDirective, MatchDirective, ZoneDirective, create_level, merge_level, set,
+    CheckDirective, LogLevelDirective, MatchDirective, ZoneDirective, create_level, merge_level,
+    set,
 };
 use crate::variables::{self, Getter, Variables};
 
@@ -29,7 +30,12 @@ static mut COMMANDS: [ngx_command_t; 5] = [
         LEVEL,
         set::<Session, ZoneDirective>,
     ),
-    command(c"bloom_blocklist", ANYWHERE | NGX_CONF_1MORE, LEVEL, set::<Session, CheckDirective>),
+    command(
+        c"bloom_blocklist",
+        ANYWHERE | NGX_CONF_1MORE,
+        LEVEL,
+        set::<Session, CheckDirective>,
+    ),
     command(
         c"bloom_blocklist_match",
         NGX_STREAM_MAIN_CONF | NGX_CONF_2MORE,
@@ -67,8 +73,11 @@ type Template = ngx_stream_complex_value_t;
 /// What the stream module offers, and what this one has taken the place of.
 struct Hooks {
     core: *const ngx_module_t,
-    add_variable:
-        unsafe extern "C" fn(*mut ngx_conf_t, *mut ngx_str_t, ngx_uint_t) -> *mut ngx_stream_variable_t,
+    add_variable: unsafe extern "C" fn(
+        *mut ngx_conf_t,
+        *mut ngx_str_t,
+        ngx_uint_t,
+    ) -> *mut ngx_stream_variable_t,
     compile: unsafe extern "C" fn(*mut ngx_stream_compile_complex_value_t) -> ngx_int_t,
     evaluate: unsafe extern "C" fn(*mut Raw, *const Template, *mut ngx_str_t) -> ngx_int_t,
     finalize: unsafe extern "C" fn(*mut Raw, ngx_uint_t),
@@ -88,7 +97,12 @@ unsafe fn symbol<T: Copy>(name: &CStr) -> Option<T> {
 
 fn main_conf<T>(conf: Conf, module: *const ngx_module_t) -> *mut T {
     // SAFETY: inside `stream`, this is what `ctx` points at, and every module has been numbered.
-    unsafe { *slot((*(*conf.as_ptr()).ctx.cast::<ngx_stream_conf_ctx_t>()).main_conf, module) }
+    unsafe {
+        *slot(
+            (*(*conf.as_ptr()).ctx.cast::<ngx_stream_conf_ctx_t>()).main_conf,
+            module,
+        )
+    }
 }
 
 unsafe extern "C" fn create_hooks(cf: *mut ngx_conf_t) -> *mut c_void {
@@ -109,7 +123,11 @@ unsafe extern "C" fn create_hooks(cf: *mut ngx_conf_t) -> *mut c_void {
 unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx's own argument.
     let conf = unsafe { Conf::new(cf) };
-    if conf.conclude(|| install(conf)).is_null() { OK } else { ERROR }
+    if conf.conclude(|| install(conf)).is_null() {
+        OK
+    } else {
+        ERROR
+    }
 }
 
 fn install(conf: Conf) -> ConfResult<()> {
@@ -123,11 +141,14 @@ fn install(conf: Conf) -> ConfResult<()> {
             let configurations = (*(*server).ctx).srv_conf;
             let level = &**slot::<Level<Session>>(configurations, &raw const MODULE);
             if !level.checks().is_empty() && (*server).handler.is_some() {
-                hooks.contents.insert(configurations, (*server).handler.replace(before_content));
+                hooks
+                    .contents
+                    .insert(configurations, (*server).handler.replace(before_content));
             }
         }
         // Before the access phase, where an "allow" would skip every later handler.
-        let preaccess = &mut core.phases[ngx_stream_phases_NGX_STREAM_PREACCESS_PHASE as usize].handlers;
+        let preaccess =
+            &mut core.phases[ngx_stream_phases_NGX_STREAM_PREACCESS_PHASE as usize].handlers;
         run_last::<ngx_stream_handler_pt>(preaccess, Some(on_access))
     }
 }
@@ -186,7 +207,9 @@ impl Exchange for Session {
     fn evaluate(self, template: &Template) -> Option<&'static [u8]> {
         let mut value = ngx_str_t::empty();
         // SAFETY: nginx only reads the template, and the value lasts as long as the session.
-        unsafe { ((self.hooks().evaluate)(self.0, template, &mut value) == OK).then(|| bytes(value)) }
+        unsafe {
+            ((self.hooks().evaluate)(self.0, template, &mut value) == OK).then(|| bytes(value))
+        }
     }
 
     fn client(self) -> Option<Client> {
@@ -233,7 +256,11 @@ impl Variables for Session {
         getter: Getter<Raw>,
         data: usize,
     ) -> ConfResult<()> {
-        let flags = if cacheable { 0 } else { NGX_STREAM_VAR_NOCACHEABLE as ngx_uint_t };
+        let flags = if cacheable {
+            0
+        } else {
+            NGX_STREAM_VAR_NOCACHEABLE as ngx_uint_t
+        };
         // SAFETY: the configuration is being read, and nginx copies the name.
         let variable = unsafe {
             ((*main_conf::<Hooks>(conf, &raw const MODULE)).add_variable)(

@@ -19,7 +19,8 @@ struct HitRate(Cell<u8>);
 impl HitRate {
     #[inline(always)]
     fn note(&self, hit: bool) {
-        self.0.update(|rate| rate - rate.div_ceil(8) + if hit { 31 } else { 0 });
+        self.0
+            .update(|rate| rate - rate.div_ceil(8) + if hit { 31 } else { 0 });
     }
 
     /// Enough that a table is worth fetching along with the filter.
@@ -67,8 +68,10 @@ pub struct Zone {
 impl Zone {
     pub fn new(name: &str, block: &'static str, first_named_at: String) -> Self {
         let (counters, hit_rate, fetched, sources, failing, declaration) = Default::default();
-        let reading =
-            RefCell::new(Reading { follower: Follower::new(PathBuf::new()), scratch: Scratch::default() });
+        let reading = RefCell::new(Reading {
+            follower: Follower::new(PathBuf::new()),
+            scratch: Scratch::default(),
+        });
         Self {
             counters,
             hit_rate,
@@ -107,7 +110,10 @@ impl Zone {
                     self.sources.borrow_mut().clear();
                 }
                 if was_failing {
-                    Log::of_cycle().write(NGX_LOG_NOTICE, format_args!("zone \"{}\" has its map", self.name));
+                    Log::of_cycle().write(
+                        NGX_LOG_NOTICE,
+                        format_args!("zone \"{}\" has its map", self.name),
+                    );
                 }
             }
             Err(error) => {
@@ -143,7 +149,12 @@ impl Zone {
 
     #[inline(always)]
     pub fn prefetch_address(&self, guess: impl FnOnce() -> Option<Client>) {
-        if let Some(map) = self.reading.borrow().follower.map().filter(|map| map.has_addresses())
+        if let Some(map) = self
+            .reading
+            .borrow()
+            .follower
+            .map()
+            .filter(|map| map.has_addresses())
             && let Some(client) = guess()
             && self.fetched.replace(client.bits() as u32) != client.bits() as u32
         {
@@ -168,7 +179,8 @@ impl Zone {
 
     #[inline]
     pub fn counters(&self) -> &'static Record {
-        self.counters.get_or_init(|| Record::claim(process_slot(), &self.name, ""))
+        self.counters
+            .get_or_init(|| Record::claim(process_slot(), &self.name, ""))
     }
 
     /// The counters, and with them the name, of a source in the map that just gave a verdict.
@@ -185,7 +197,11 @@ impl Zone {
                 .map()
                 .map(|map| map.source_name(index))
                 .filter(|name| !name.is_empty());
-            Record::claim(process_slot(), &self.name, name.as_deref().unwrap_or("unknown"))
+            Record::claim(
+                process_slot(),
+                &self.name,
+                name.as_deref().unwrap_or("unknown"),
+            )
         })
     }
 
@@ -213,7 +229,9 @@ impl Zone {
         self.map()?;
         let (Reading { follower, scratch }, mut probes) =
             (&mut *self.reading.borrow_mut(), Probes::default());
-        let verdict = follower.map()?.confirm(subject, now, scratch, &mut probes, None);
+        let verdict = follower
+            .map()?
+            .confirm(subject, now, scratch, &mut probes, None);
         self.hit_rate.note(probes.hits > 0);
         let counters = self.counters();
         counters.add(Counter::Probes, probes.total);

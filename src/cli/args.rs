@@ -66,7 +66,9 @@ pub enum Command {
         source: String,
     },
     /// Give the verdict that nginx gives, and why; exit 1 if any value is blocked
-    #[command(after_help = "Example:\n  bloom-blocklist check 203.0.113.7 'https://example.com/view?id=7'")]
+    #[command(
+        after_help = "Example:\n  bloom-blocklist check 203.0.113.7 'https://example.com/view?id=7'"
+    )]
     Check(Check),
     /// Print the live entries
     #[command(after_help = "Example:\n  bloom-blocklist list --source local --long")]
@@ -124,13 +126,18 @@ pub enum Command {
         file: PathBuf,
     },
     /// Test the configuration without running
-    #[command(after_help = "Example:\n  bloom-blocklist test-config && systemctl reload bloom-blocklist")]
+    #[command(
+        after_help = "Example:\n  bloom-blocklist test-config && systemctl reload bloom-blocklist"
+    )]
     TestConfig,
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(bloom-blocklist completions bash)")]
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
-    #[command(hide = true, after_help = "Example:\n  bloom-blocklist man-pages /usr/local/share/man/man1")]
+    #[command(
+        hide = true,
+        after_help = "Example:\n  bloom-blocklist man-pages /usr/local/share/man/man1"
+    )]
     ManPages { dir: PathBuf },
 }
 
@@ -146,7 +153,13 @@ pub struct Reading {
 
 impl Reading {
     pub fn options(&self, action: Action, force: bool) -> Options {
-        Options { format: self.format, column: self.column.clone(), action, force, ..Options::default() }
+        Options {
+            format: self.format,
+            column: self.column.clone(),
+            action,
+            force,
+            ..Options::default()
+        }
     }
 }
 

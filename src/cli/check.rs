@@ -47,7 +47,10 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(target: &Target) -> Result<Self> {
-        Ok(Self { follower: target.follow_map()?, scratch: Scratch::default() })
+        Ok(Self {
+            follower: target.follow_map()?,
+            scratch: Scratch::default(),
+        })
     }
 
     pub fn check_text(&mut self, text: &[u8]) -> Result<Answer> {
@@ -55,7 +58,8 @@ impl Checker {
             Ok(parsed) => self.check(text, Some(&parsed)),
             // No entry may be spelled so, but a request may.
             Err(error)
-                if matches!(error.cause, Cause::Glob | Cause::TooLong | Cause::Space) && is_request(text) =>
+                if matches!(error.cause, Cause::Glob | Cause::TooLong | Cause::Space)
+                    && is_request(text) =>
             {
                 self.check(text, None)
             }
@@ -79,23 +83,37 @@ impl Checker {
             Some(Parsed::Url(_)) | None => {
                 let url = RequestUrl::split(url.strip_prefix(b"=").unwrap_or(url))
                     .context("the URL cannot be read")?;
-                vec![Subject { url: Some(url), ..none }]
+                vec![Subject {
+                    url: Some(url),
+                    ..none
+                }]
             }
             Some(Parsed::Token(hash)) => {
                 answer.input = Entry::Token(hash).to_string();
-                vec![Subject { token: Some(*hash), ..none }]
+                vec![Subject {
+                    token: Some(*hash),
+                    ..none
+                }]
             }
-            Some(Parsed::Network(net)) => vec![Subject { address: Some((*net).into()), ..none }],
-            Some(Parsed::Range(range)) => {
-                range.networks().map(|net| Subject { address: Some(net.into()), ..none }).collect()
-            }
+            Some(Parsed::Network(net)) => vec![Subject {
+                address: Some((*net).into()),
+                ..none
+            }],
+            Some(Parsed::Range(range)) => range
+                .networks()
+                .map(|net| Subject {
+                    address: Some(net.into()),
+                    ..none
+                })
+                .collect(),
         };
         if text.is_empty() {
             parsed.inspect(|parsed| parsed.for_each(|entry| answer.input = entry.to_string()));
         }
         for subject in &subjects {
-            let (verdict, mut matches) =
-                map.explain(subject, clock::now(), &mut self.scratch).context("nginx would answer 500")?;
+            let (verdict, mut matches) = map
+                .explain(subject, clock::now(), &mut self.scratch)
+                .context("nginx would answer 500")?;
             let (outcome, decider) = match &verdict {
                 Verdict::Clear => (Outcome::Clear, None),
                 Verdict::Allowed(found) => (Outcome::Allowed, Some(found)),
@@ -105,7 +123,11 @@ impl Checker {
             matches.sort_by_key(|found| Some(found) != decider);
             answer.claims.extend(matches.iter().map(|found| Claim {
                 entry: found.entry(subject),
-                action: if found.terms().effect == Effect::Allow { Action::Allow } else { Action::Block },
+                action: if found.terms().effect == Effect::Allow {
+                    Action::Allow
+                } else {
+                    Action::Block
+                },
                 source: map.source_name(found.terms().source),
                 reason: String::new(),
                 expires: Some(found.terms().expires).filter(|&expires| expires != NEVER),
@@ -132,9 +154,17 @@ fn identity(claim: &Claim) -> (&str, &str, bool) {
 /// Returns whether any value is blocked.
 pub fn run(target: &Target, args: &Check, out: &mut impl Write) -> Result<bool> {
     let mut checker = Checker::new(target)?;
-    let mut answers: Vec<_> =
-        args.values.iter().map(|value| checker.check_text(value.as_bytes())).try_collect()?;
-    let mut report = Report { target, json: args.json, any_blocked: false, daemon_is_up: true };
+    let mut answers: Vec<_> = args
+        .values
+        .iter()
+        .map(|value| checker.check_text(value.as_bytes()))
+        .try_collect()?;
+    let mut report = Report {
+        target,
+        json: args.json,
+        any_blocked: false,
+        daemon_is_up: true,
+    };
     if let Some(path) = &args.file {
         let mut outcome = Ok(());
         let summary = input::read_list(
@@ -145,13 +175,19 @@ pub fn run(target: &Target, args: &Check, out: &mut impl Write) -> Result<bool> 
                 if outcome.is_ok() {
                     outcome = checker.check(text, Some(parsed)).and_then(|answer| {
                         answers.push(answer);
-                        if answers.len() < ANSWERS_A_BATCH { Ok(()) } else { report.write(&mut answers, out) }
+                        if answers.len() < ANSWERS_A_BATCH {
+                            Ok(())
+                        } else {
+                            report.write(&mut answers, out)
+                        }
                     });
                 }
             },
         )?;
         outcome?;
-        summary.ensure_understood().with_context(|| path.display().to_string())?;
+        summary
+            .ensure_understood()
+            .with_context(|| path.display().to_string())?;
     }
     report.write(&mut answers, out)?;
     Ok(report.any_blocked)
@@ -175,13 +211,23 @@ impl Report<'_> {
     fn write(&mut self, answers: &mut Vec<Answer>, out: &mut impl Write) -> Result<()> {
         let (details, now, mut rows) = (self.details(answers), clock::now(), Vec::new());
         let mut by_identity = HashMap::<_, Vec<_>>::with_capacity(details.len());
-        details.iter().for_each(|claim| by_identity.entry(identity(claim)).or_default().push(claim));
-        for Answer { input, outcome, claims } in &*answers {
+        details
+            .iter()
+            .for_each(|claim| by_identity.entry(identity(claim)).or_default().push(claim));
+        for Answer {
+            input,
+            outcome,
+            claims,
+        } in &*answers
+        {
             self.any_blocked |= *outcome == Outcome::Blocked;
-            let detailed = claims.iter().flat_map(|claim| match by_identity.get(&identity(claim)) {
-                Some(details) => Either::Left(details.iter().copied()),
-                None => Either::Right(std::iter::once(claim)),
-            });
+            let detailed =
+                claims
+                    .iter()
+                    .flat_map(|claim| match by_identity.get(&identity(claim)) {
+                        Some(details) => Either::Left(details.iter().copied()),
+                        None => Either::Right(std::iter::once(claim)),
+                    });
             if self.json {
                 output::json_line(
                     out,
@@ -192,7 +238,12 @@ impl Report<'_> {
                     },
                 )?;
             } else {
-                writeln!(out, "{:7}  {}", outcome.as_str(), crate::entry::escape_controls(input))?;
+                writeln!(
+                    out,
+                    "{:7}  {}",
+                    outcome.as_str(),
+                    crate::entry::escape_controls(input)
+                )?;
                 rows.clear();
                 rows.extend(detailed.map(|claim| output::claim_row(claim, now)));
                 output::table(out, "         by ", &rows)?;
@@ -203,16 +254,27 @@ impl Report<'_> {
     }
 
     fn details(&mut self, answers: &[Answer]) -> Vec<Claim> {
-        let spellings =
-            answers.iter().flat_map(|answer| &answer.claims).map(|claim| &claim.entry).collect_vec();
-        let (true, Ok(entries)) = (self.daemon_is_up && !spellings.is_empty(), entry_set(&spellings, true))
-        else {
+        let spellings = answers
+            .iter()
+            .flat_map(|answer| &answer.claims)
+            .map(|claim| &claim.entry)
+            .collect_vec();
+        let (true, Ok(entries)) = (
+            self.daemon_is_up && !spellings.is_empty(),
+            entry_set(&spellings, true),
+        ) else {
             return Vec::new();
         };
-        let request = Request::Explain { zone: self.target.zone.clone(), entries };
+        let request = Request::Explain {
+            zone: self.target.zone.clone(),
+            entries,
+        };
         control::ask(&self.target.socket(), &request).unwrap_or_else(|error| {
             self.daemon_is_up = false;
-            let _ = writeln!(std::io::stderr(), "note: no reasons are shown, because {error:#}");
+            let _ = writeln!(
+                std::io::stderr(),
+                "note: no reasons are shown, because {error:#}"
+            );
             Vec::new()
         })
     }

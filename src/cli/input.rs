@@ -32,7 +32,13 @@ pub fn open(path: &Path) -> Result<Input> {
         let len = file.metadata()?.len();
         (Box::new(file), Some(len).filter(|&len| len > 0))
     };
-    Ok(Input { inner, len, read: 0, started: Instant::now(), bar: None })
+    Ok(Input {
+        inner,
+        len,
+        read: 0,
+        started: Instant::now(),
+        bar: None,
+    })
 }
 
 impl Read for Input {
@@ -59,7 +65,9 @@ impl Read for Input {
 
 /// Shows a spinner on a terminal while the work goes on.
 pub fn with_spinner<T>(message: &'static str, work: impl FnOnce() -> T) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    let spinner = ProgressBar::new_spinner()
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     work()
 }
@@ -78,17 +86,27 @@ pub fn read_list(
             let _ = writeln!(errors, "{skip}");
         }
     };
-    let summary =
-        list::read(open(path)?, options, take, &mut report).with_context(|| path.display().to_string())?;
+    let summary = list::read(open(path)?, options, take, &mut report)
+        .with_context(|| path.display().to_string())?;
     if summary.skipped > shown {
-        let _ =
-            writeln!(errors, "and {} more lines were skipped; parse shows them all", summary.skipped - shown);
+        let _ = writeln!(
+            errors,
+            "and {} more lines were skipped; parse shows them all",
+            summary.skipped - shown
+        );
     }
     Ok(summary)
 }
 
 /// Adds a list's entries to a set, and fails if the list was not understood.
-pub fn add_list(path: &Path, options: &list::Options, shown: u64, set: &mut EntrySetBuilder) -> Result<()> {
+pub fn add_list(
+    path: &Path,
+    options: &list::Options,
+    shown: u64,
+    set: &mut EntrySetBuilder,
+) -> Result<()> {
     let summary = read_list(path, options, shown, &mut |_, parsed| set.add(parsed))?;
-    summary.ensure_understood().with_context(|| path.display().to_string())
+    summary
+        .ensure_understood()
+        .with_context(|| path.display().to_string())
 }

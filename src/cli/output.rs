@@ -20,14 +20,27 @@ pub fn table<const N: usize>(
 ) -> io::Result<()> {
     let width = |column: usize| {
         let widths = rows.iter().map(|row| row[column].as_ref().chars().count());
-        widths.filter(|&width| width <= MAX_WIDTH).max().unwrap_or(0)
+        widths
+            .filter(|&width| width <= MAX_WIDTH)
+            .max()
+            .unwrap_or(0)
     };
-    let (widths, mut line) = (std::array::from_fn::<_, N, _>(width), String::with_capacity(128));
+    let (widths, mut line) = (
+        std::array::from_fn::<_, N, _>(width),
+        String::with_capacity(128),
+    );
     for row in rows {
         line.replace_range(.., indent);
-        for (cell, width) in row.iter().map(|cell| escape_controls(cell.as_ref())).zip(widths) {
+        for (cell, width) in row
+            .iter()
+            .map(|cell| escape_controls(cell.as_ref()))
+            .zip(widths)
+        {
             line.push_str(&cell);
-            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.chars().count()) + 2));
+            line.extend(std::iter::repeat_n(
+                ' ',
+                width.saturating_sub(cell.chars().count()) + 2,
+            ));
         }
         writeln!(out, "{}", line.trim_end())?;
     }
@@ -39,7 +52,11 @@ pub fn row<const N: usize>(cells: [&dyn std::fmt::Display; N]) -> [String; N] {
 }
 
 pub fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{} {}", indicatif::HumanCount(number), if number == 1 { one } else { many })
+    format!(
+        "{} {}",
+        indicatif::HumanCount(number),
+        if number == 1 { one } else { many }
+    )
 }
 
 pub fn entries(number: u64) -> String {
@@ -47,7 +64,14 @@ pub fn entries(number: u64) -> String {
 }
 
 pub fn claim_row(claim: &Claim, now: u64) -> [Cow<'_, str>; 5] {
-    let Claim { entry, action, source, reason, expires, record } = claim;
+    let Claim {
+        entry,
+        action,
+        source,
+        reason,
+        expires,
+        record,
+    } = claim;
     let expiry = expires.map(|expires| format!("expires {}", clock::relative(expires, now)).into());
     let notes = record.as_ref().map(|(key, partition, offset)| {
         let space = if reason.is_empty() { "" } else { " " };
@@ -88,11 +112,14 @@ impl<'a> From<&'a Claim> for ClaimJson<'a> {
             source: &claim.source,
             reason: Some(&*claim.reason).filter(|reason| !reason.is_empty()),
             expires: claim.expires.map(clock::rfc3339),
-            record: claim.record.as_ref().map(|&(ref key, partition, offset)| RecordJson {
-                key,
-                partition,
-                offset,
-            }),
+            record: claim
+                .record
+                .as_ref()
+                .map(|&(ref key, partition, offset)| RecordJson {
+                    key,
+                    partition,
+                    offset,
+                }),
         }
     }
 }
@@ -101,17 +128,27 @@ impl<'a> From<&'a Claim> for ClaimJson<'a> {
 struct Ascii;
 
 impl serde_json::ser::Formatter for Ascii {
-    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
         if text.bytes().all(|byte| byte < 0x7f) {
             return out.write_all(text.as_bytes());
         }
         text.encode_utf16().try_for_each(|unit| {
-            if unit < 0x7f { out.write_all(&[unit as u8]) } else { write!(out, "\\u{unit:04x}") }
+            if unit < 0x7f {
+                out.write_all(&[unit as u8])
+            } else {
+                write!(out, "\\u{unit:04x}")
+            }
         })
     }
 }
 
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Ascii))?;
+    value.serialize(&mut serde_json::Serializer::with_formatter(
+        &mut *out, Ascii,
+    ))?;
     writeln!(out)
 }

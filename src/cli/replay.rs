@@ -16,8 +16,8 @@ use super::output::{self, row};
 use super::{Target, input};
 use crate::batch::EntrySetBuilder;
 use crate::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms, Verdict,
-    WritableMapping,
+    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
+    Verdict, WritableMapping,
 };
 use crate::store::Action;
 use crate::{clock, list};
@@ -58,28 +58,52 @@ struct Report {
     top_paths: Vec<Ranked>,
 }
 
-pub fn run(target: impl FnOnce() -> Result<Target>, args: &Replay, out: &mut impl Write) -> Result<()> {
+pub fn run(
+    target: impl FnOnce() -> Result<Target>,
+    args: &Replay,
+    out: &mut impl Write,
+) -> Result<()> {
     let report = match &args.with {
         Some(path) => judge(candidate(path, args)?.map(), args)?,
-        None => judge(target()?.follow_map()?.map().context("there is no map")?, args)?,
+        None => judge(
+            target()?.follow_map()?.map().context("there is no map")?,
+            args,
+        )?,
     };
-    Ok(if args.json { output::json_line(out, &report) } else { write_report(&report, out) }?)
+    Ok(if args.json {
+        output::json_line(out, &report)
+    } else {
+        write_report(&report, out)
+    }?)
 }
 
 fn candidate(path: &Path, args: &Replay) -> Result<MapWriter<WritableMapping>> {
     let mut entries = EntrySetBuilder::default();
-    input::add_list(path, &args.reading.options(Action::Block, false), input::SKIPS_SHOWN, &mut entries)?;
+    input::add_list(
+        path,
+        &args.reading.options(Action::Block, false),
+        input::SKIPS_SHOWN,
+        &mut entries,
+    )?;
     let (entries, mut census) = (entries.finish(), Census::default());
     let terms = Terms {
-        effect: if args.private { Effect::Block } else { Effect::BlockPublic },
+        effect: if args.private {
+            Effect::Block
+        } else {
+            Effect::BlockPublic
+        },
         source: 0,
         expires: NEVER,
     };
-    entries.entries().for_each(|entry| census.count(&entry, terms));
+    entries
+        .entries()
+        .for_each(|entry| census.count(&entry, terms));
     let plan = Plan::new(&census, 1, 0.01, Secrets::random()?)?;
     let mut writer = MapWriter::new(WritableMapping::anonymous(plan.words())?, plan, 0);
     let mut loader = writer.stage();
-    entries.entries().for_each(|entry| loader.insert(&entry, terms));
+    entries
+        .entries()
+        .for_each(|entry| loader.insert(&entry, terms));
     drop(loader);
     writer.publish();
     Ok(writer)
@@ -100,8 +124,14 @@ fn judge(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
             return Ok(());
         };
         report.requests += 1;
-        let url = line.target.map(|target| (line.host.unwrap_or(default_host), target));
-        let subject = Subject { address: line.client.map(Into::into), url, token: None };
+        let url = line
+            .target
+            .map(|target| (line.host.unwrap_or(default_host), target));
+        let subject = Subject {
+            address: line.client.map(Into::into),
+            url,
+            token: None,
+        };
         match map
             .check(&subject, now, &mut scratch, &mut Probes::default())
             .with_context(|| format!("line {number}"))?
@@ -110,11 +140,22 @@ fn judge(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
             Verdict::Allowed(_) => report.allowed += 1,
             Verdict::Blocked(found) => {
                 let succeeded = line.status < 400;
-                let path = line.target.and_then(|target| target.split(|&byte| byte == b'?').next());
+                let path = line
+                    .target
+                    .and_then(|target| target.split(|&byte| byte == b'?').next());
                 report.total.add(succeeded);
-                entries.entry(found.entry(&subject).into_bytes()).or_default().add(succeeded);
-                clients.entry_ref(line.client_text).or_default().add(succeeded);
-                paths.entry_ref(path.unwrap_or(b"-")).or_default().add(succeeded);
+                entries
+                    .entry(found.entry(&subject).into_bytes())
+                    .or_default()
+                    .add(succeeded);
+                clients
+                    .entry_ref(line.client_text)
+                    .or_default()
+                    .add(succeeded);
+                paths
+                    .entry_ref(path.unwrap_or(b"-"))
+                    .or_default()
+                    .add(succeeded);
             }
         }
         Ok(())
@@ -126,11 +167,14 @@ fn judge(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
         args.log.display()
     );
     let rank = |counts: HashMap<Vec<u8>, Count>| {
-        let top = counts
-            .iter()
-            .k_smallest_by_key(args.top, |(value, count)| (std::cmp::Reverse(count.blocked), *value));
-        top.map(|(value, &count)| Ranked { value: String::from_utf8_lossy(value).into_owned(), count })
-            .collect()
+        let top = counts.iter().k_smallest_by_key(args.top, |(value, count)| {
+            (std::cmp::Reverse(count.blocked), *value)
+        });
+        top.map(|(value, &count)| Ranked {
+            value: String::from_utf8_lossy(value).into_owned(),
+            count,
+        })
+        .collect()
     };
     Ok(Report {
         blocked_clients: clients.len(),
@@ -148,12 +192,24 @@ fn write_report(report: &Report, out: &mut impl Write) -> std::io::Result<()> {
         output::count(report.requests, "request", "requests"),
     );
     let clients = output::count(report.blocked_clients as u64, "client", "clients");
-    writeln!(out, "{} of {requests} would be refused ({share:.2}%), from {clients}", HumanCount(blocked))?;
+    writeln!(
+        out,
+        "{} of {requests} would be refused ({share:.2}%), from {clients}",
+        HumanCount(blocked)
+    )?;
     if blocked > 0 {
-        writeln!(out, "{} of those had succeeded, which may mean innocent users", HumanCount(succeeded))?;
+        writeln!(
+            out,
+            "{} of those had succeeded, which may mean innocent users",
+            HumanCount(succeeded)
+        )?;
     }
     if report.allowed > 0 {
-        writeln!(out, "{} more would be spared by an allow", HumanCount(report.allowed))?;
+        writeln!(
+            out,
+            "{} more would be spared by an allow",
+            HumanCount(report.allowed)
+        )?;
     }
     if let Some(first) = report.first_unreadable_line {
         writeln!(
@@ -162,18 +218,27 @@ fn write_report(report: &Report, out: &mut impl Write) -> std::io::Result<()> {
             output::count(report.unreadable_lines, "line", "lines")
         )?;
     }
-    for (title, ranked) in
-        [("ENTRY", &report.top_entries), ("CLIENT", &report.top_clients), ("PATH", &report.top_paths)]
-    {
+    for (title, ranked) in [
+        ("ENTRY", &report.top_entries),
+        ("CLIENT", &report.top_clients),
+        ("PATH", &report.top_paths),
+    ] {
         if !ranked.is_empty() {
             let rows = ranked.iter().map(|top| {
-                row([&HumanCount(top.count.blocked), &HumanCount(top.count.succeeded), &top.value])
+                row([
+                    &HumanCount(top.count.blocked),
+                    &HumanCount(top.count.succeeded),
+                    &top.value,
+                ])
             });
             writeln!(out)?;
             output::table(
                 out,
                 "",
-                &[row([&"REFUSED", &"SUCCEEDED", &title])].into_iter().chain(rows).collect_vec(),
+                &[row([&"REFUSED", &"SUCCEEDED", &title])]
+                    .into_iter()
+                    .chain(rows)
+                    .collect_vec(),
             )?;
         }
     }

@@ -21,18 +21,29 @@ use crate::zone::status::{SourceStatus, Status, ZoneStatus};
 
 pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
     let claims = args.json || args.long || io::stdout().is_terminal();
-    let request =
-        Request::List { zone: target.zone.clone(), source: args.source.clone(), action: args.action, claims };
+    let request = Request::List {
+        zone: target.zone.clone(),
+        source: args.source.clone(),
+        action: args.action,
+        claims,
+    };
     if !claims {
         let sets: Vec<EntrySet> = control::call(&target.socket(), &request)?.try_collect()?;
         return write_keys(sets.iter().map(EntrySet::keys).kmerge().dedup(), out);
     }
     let (mut held, now) = (Vec::new(), clock::now());
     let mut write = |claims: Vec<Claim>| match args.json {
-        true => claims.iter().try_for_each(|claim| output::json_line(out, &ClaimJson::from(claim))),
-        false => {
-            output::table(out, "", &claims.iter().map(|claim| output::claim_row(claim, now)).collect_vec())
-        }
+        true => claims
+            .iter()
+            .try_for_each(|claim| output::json_line(out, &ClaimJson::from(claim))),
+        false => output::table(
+            out,
+            "",
+            &claims
+                .iter()
+                .map(|claim| output::claim_row(claim, now))
+                .collect_vec(),
+        ),
     };
     for claims in control::call::<Vec<Claim>>(&target.socket(), &request)? {
         // Small sources share one table, so that their columns line up.
@@ -45,20 +56,31 @@ pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
 }
 
 fn write_keys<'a>(keys: impl Iterator<Item = &'a [u8]>, out: &mut impl Write) -> Result<()> {
-    Ok(keys.filter_map(Entry::from_key).try_for_each(|entry| writeln!(out, "{entry}"))?)
+    Ok(keys
+        .filter_map(Entry::from_key)
+        .try_for_each(|entry| writeln!(out, "{entry}"))?)
 }
 
 pub fn parse(path: &Path, reading: &Reading, out: &mut impl Write) -> Result<()> {
     let mut entries = EntrySetBuilder::default();
-    input::add_list(path, &reading.options(Action::Block, true), u64::MAX, &mut entries)?;
+    input::add_list(
+        path,
+        &reading.options(Action::Block, true),
+        u64::MAX,
+        &mut entries,
+    )?;
     write_keys(entries.finish().keys(), out)
 }
 
 pub fn status(config: &Config, zone: Option<&str>, json: bool, out: &mut impl Write) -> Result<()> {
     let only = zone.map(|name| config.zone(Some(name))).transpose()?;
-    let mut status: Status =
-        serde_json::from_str(&control::ask::<String>(&config.socket_path(), &Request::Status)?)?;
-    status.zones.retain(|name, _| only.is_none_or(|(only, _)| only == name));
+    let mut status: Status = serde_json::from_str(&control::ask::<String>(
+        &config.socket_path(),
+        &Request::Status,
+    )?)?;
+    status
+        .zones
+        .retain(|name, _| only.is_none_or(|(only, _)| only == name));
     if json {
         return Ok(output::json_line(out, &status)?);
     }
@@ -72,7 +94,11 @@ pub fn status(config: &Config, zone: Option<&str>, json: bool, out: &mut impl Wr
 fn write_zone(name: &str, zone: &ZoneStatus, out: &mut impl Write) -> io::Result<()> {
     let (ready, healthy) = (
         if zone.ready { "ready" } else { "NOT READY" },
-        if zone.healthy { "healthy" } else { "NOT HEALTHY" },
+        if zone.healthy {
+            "healthy"
+        } else {
+            "NOT HEALTHY"
+        },
     );
     let (entries, size) = (output::entries(zone.entries), ByteSize::b(zone.map_bytes));
     writeln!(
@@ -82,13 +108,28 @@ fn write_zone(name: &str, zone: &ZoneStatus, out: &mut impl Write) -> io::Result
     )?;
     let header = row([&"SOURCE", &"ENTRIES", &"DIGEST", &"STATE"]);
     let sources = zone.sources.iter().map(|(name, source)| {
-        row([name, &HumanCount(source.entries), &source.digest.get(..12).unwrap_or_default(), &state(source)])
+        row([
+            name,
+            &HumanCount(source.entries),
+            &source.digest.get(..12).unwrap_or_default(),
+            &state(source),
+        ])
     });
-    output::table(out, "  ", &[header].into_iter().chain(sources).collect_vec())?;
+    output::table(
+        out,
+        "  ",
+        &[header].into_iter().chain(sources).collect_vec(),
+    )?;
     let of_sources = zone.sources.iter().flat_map(|(name, source)| {
-        remarks(source).into_iter().map(move |remark| format!("{name}: {remark}"))
+        remarks(source)
+            .into_iter()
+            .map(move |remark| format!("{name}: {remark}"))
     });
-    let mut all = zone.error.iter().map(|error| format!("error: {error}")).chain(of_sources);
+    let mut all = zone
+        .error
+        .iter()
+        .map(|error| format!("error: {error}"))
+        .chain(of_sources);
     all.try_for_each(|remark| writeln!(out, "  {}", escape_controls(&remark)))
 }
 
@@ -98,30 +139,47 @@ fn state(source: &SourceStatus) -> String {
         (false, true) => "ok",
         (false, false) => "reading",
     };
-    let read = source.age_seconds.map(|age| format!("read {} ago", clock::span(age)));
-    let heard = source.kafka.as_ref().map(|kafka| match kafka.broker_heard_seconds_ago {
-        Some(silence) => format!("broker heard {} ago", clock::span(silence)),
-        None => "broker not heard yet".to_owned(),
-    });
-    [word.to_owned()].into_iter().chain(read).chain(heard).join(", ")
+    let read = source
+        .age_seconds
+        .map(|age| format!("read {} ago", clock::span(age)));
+    let heard = source
+        .kafka
+        .as_ref()
+        .map(|kafka| match kafka.broker_heard_seconds_ago {
+            Some(silence) => format!("broker heard {} ago", clock::span(silence)),
+            None => "broker not heard yet".to_owned(),
+        });
+    [word.to_owned()]
+        .into_iter()
+        .chain(read)
+        .chain(heard)
+        .join(", ")
 }
 
 fn remarks(source: &SourceStatus) -> Vec<String> {
-    let mut remarks = source.error.iter().map(|error| format!("error: {error}")).collect_vec();
-    let which = if source.kafka.is_some() { "latest" } else { "first" };
-    remarks.extend(
-        source
-            .skipped_cause
-            .iter()
-            .map(|cause| format!("{} skipped; the {which}: {cause}", HumanCount(source.skipped))),
-    );
+    let mut remarks = source
+        .error
+        .iter()
+        .map(|error| format!("error: {error}"))
+        .collect_vec();
+    let which = if source.kafka.is_some() {
+        "latest"
+    } else {
+        "first"
+    };
+    remarks.extend(source.skipped_cause.iter().map(|cause| {
+        format!(
+            "{} skipped; the {which}: {cause}",
+            HumanCount(source.skipped)
+        )
+    }));
     if let Some(kafka) = &source.kafka {
-        remarks.extend(
-            kafka
-                .partitions
-                .iter()
-                .map(|at| format!("partition {}: offset {}, lag {}", at.partition, at.offset, at.lag)),
-        );
+        remarks.extend(kafka.partitions.iter().map(|at| {
+            format!(
+                "partition {}: offset {}, lag {}",
+                at.partition, at.offset, at.lag
+            )
+        }));
         let risks = [
             (kafka.keys_in_several_partitions, "in several partitions"),
             (kafka.keys_with_bad_last_record, "with a bad last record"),

@@ -29,9 +29,11 @@ impl Daemon {
     ) -> Result<()> {
         match request {
             Request::Status => reply(out, &serde_json::to_string(&self.status())?),
-            Request::Change { zone, source, record } => {
-                change(&*self.zone(&zone)?, &source, &record, &user(), out)
-            }
+            Request::Change {
+                zone,
+                source,
+                record,
+            } => change(&*self.zone(&zone)?, &source, &record, &user(), out),
             Request::Explain { zone, entries } => {
                 let snapshot = self.zone(&zone)?.snapshot()?;
                 let mut claims = Claims::new(&snapshot, None);
@@ -43,26 +45,46 @@ impl Daemon {
                 }
                 reply(out, &claims.found)
             }
-            Request::List { zone, source, action, claims } => {
+            Request::List {
+                zone,
+                source,
+                action,
+                claims,
+            } => {
                 let snapshot = self.zone(&zone)?.snapshot()?;
-                let mut sources =
-                    mapped(&snapshot).filter(|other| source.as_ref().is_none_or(|name| *name == other.name));
+                let mut sources = mapped(&snapshot)
+                    .filter(|other| source.as_ref().is_none_or(|name| *name == other.name));
                 let list = if claims { list_claims } else { list_entries };
                 sources.try_for_each(|source| list(&snapshot, source, action, out))
             }
-            Request::Reread { zone, source, force } => {
+            Request::Reread {
+                zone,
+                source,
+                force,
+            } => {
                 self.zone(&zone)?;
                 let zones = self.zones.read();
-                let sources = zones.get(&zone).into_iter().flat_map(|running| &running.sources);
-                let chosen = sources
-                    .filter(|(name, _)| source.as_ref().map_or(*name != KAFKA, |source| source == *name));
-                let waits = chosen.map(|(name, handle)| (name.clone(), handle.order(force))).collect_vec();
+                let sources = zones
+                    .get(&zone)
+                    .into_iter()
+                    .flat_map(|running| &running.sources);
+                let chosen = sources.filter(|(name, _)| {
+                    source
+                        .as_ref()
+                        .map_or(*name != KAFKA, |source| source == *name)
+                });
+                let waits = chosen
+                    .map(|(name, handle)| (name.clone(), handle.order(force)))
+                    .collect_vec();
                 drop(zones);
                 match source.as_deref() {
                     _ if !waits.is_empty() => {}
                     Some(KAFKA) => bail!("zone {zone} has no Kafka topic"),
                     Some(feed) => {
-                        bail!("zone {zone} has no feed {}; status lists its feeds", quote(feed.as_bytes()))
+                        bail!(
+                            "zone {zone} has no feed {}; status lists its feeds",
+                            quote(feed.as_bytes())
+                        )
                     }
                     None => bail!("zone {zone} has no feeds"),
                 }
@@ -74,14 +96,32 @@ impl Daemon {
     }
 
     fn zone(&self, name: &str) -> Result<Arc<Zone>> {
-        let zone = self.zones.read().get(name).map(|running| running.zone.clone());
-        zone.with_context(|| format!("the running updater has no zone {}; reload it", quote(name.as_bytes())))
+        let zone = self
+            .zones
+            .read()
+            .get(name)
+            .map(|running| running.zone.clone());
+        zone.with_context(|| {
+            format!(
+                "the running updater has no zone {}; reload it",
+                quote(name.as_bytes())
+            )
+        })
     }
 }
 
-fn change(zone: &Zone, source: &str, record: &ChangeRecord, user: &str, out: &mut impl Write) -> Result<()> {
+fn change(
+    zone: &Zone,
+    source: &str,
+    record: &ChangeRecord,
+    user: &str,
+    out: &mut impl Write,
+) -> Result<()> {
     name::validate(source)?;
-    ensure!(source != KAFKA, "source kafka follows the topic; use --kafka to write to it");
+    ensure!(
+        source != KAFKA,
+        "source kafka follows the topic; use --kafka to write to it"
+    );
     let counts = zone.change(source, Rebuild::IfNeeded, |change| {
         ensure!(
             matches!(change.source.kind, Kind::Command),
@@ -90,7 +130,10 @@ fn change(zone: &Zone, source: &str, record: &ChangeRecord, user: &str, out: &mu
         change.edit(record.edits())
     });
     let counts = counts.inspect_err(|error| {
-        log::warn!("zone {}: source {source}: refused a change by {user}: {error:#}", zone.name)
+        log::warn!(
+            "zone {}: source {source}: refused a change by {user}: {error:#}",
+            zone.name
+        )
     })?;
     let sample = |set: &EntrySet, verb: &str| match set.entries().take(4).collect_vec() {
         entries if entries.is_empty() => String::new(),
@@ -100,14 +143,22 @@ fn change(zone: &Zone, source: &str, record: &ChangeRecord, user: &str, out: &mu
             if entries.len() > 3 { " ..." } else { "" }
         ),
     };
-    let (removed, added) =
-        (sample(&record.remove, "remove"), sample(&record.add, record.grounds.action.as_str()));
-    log::info!("zone {}: source {source}: {counts}, by {user}{removed}{added}", zone.name);
+    let (removed, added) = (
+        sample(&record.remove, "remove"),
+        sample(&record.add, record.grounds.action.as_str()),
+    );
+    log::info!(
+        "zone {}: source {source}: {counts}, by {user}{removed}{added}",
+        zone.name
+    );
     reply(out, &counts)
 }
 
 fn mapped(snapshot: &Snapshot) -> impl Iterator<Item = &Source> {
-    snapshot.sources.values().filter(|source| !source.is_staged())
+    snapshot
+        .sources
+        .values()
+        .filter(|source| !source.is_staged())
 }
 
 fn list_entries(
@@ -157,17 +208,30 @@ struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     fn new(snapshot: &'a Snapshot, action: Option<Action>) -> Self {
-        Self { snapshot, action, now: clock::now(), groups: HashMap::new(), found: Vec::new() }
+        Self {
+            snapshot,
+            action,
+            now: clock::now(),
+            groups: HashMap::new(),
+            found: Vec::new(),
+        }
     }
 
     fn add(&mut self, source: &Source, key: &[u8], holdings: &[u8]) -> Result<()> {
         let entry = Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?;
         for holding in store::decode_all::<Holding<'_>>(holdings) {
             let holding = holding?;
-            if !holding.is_live(self.now) || self.action.is_some_and(|action| action != holding.action) {
+            if !holding.is_live(self.now)
+                || self.action.is_some_and(|action| action != holding.action)
+            {
                 continue;
             }
-            let Holding { holder, action, expires, reason } = holding;
+            let Holding {
+                holder,
+                action,
+                expires,
+                reason,
+            } = holding;
             let mut claim = Claim {
                 entry: entry.to_string(),
                 action,
@@ -182,10 +246,14 @@ impl<'a> Claims<'a> {
                     None => kafka::origin(self.snapshot.lists().records(source), &entry, holder)?,
                 };
                 if !holder.is_empty() {
-                    self.groups.entry(holder.to_vec()).or_insert_with(|| origin.clone());
+                    self.groups
+                        .entry(holder.to_vec())
+                        .or_insert_with(|| origin.clone());
                 }
-                (claim.reason, claim.record) =
-                    (origin.reason, Some((origin.key, origin.partition, origin.offset)));
+                (claim.reason, claim.record) = (
+                    origin.reason,
+                    Some((origin.key, origin.partition, origin.offset)),
+                );
             }
             self.found.push(claim);
         }

@@ -20,7 +20,10 @@ pub struct Range {
 impl From<IpNet> for Range {
     #[inline]
     fn from(net: IpNet) -> Self {
-        Self { first: net.network(), last: net.broadcast() }
+        Self {
+            first: net.network(),
+            last: net.broadcast(),
+        }
     }
 }
 
@@ -99,9 +102,13 @@ pub(super) fn parse(text: &[u8]) -> Option<Result<Parsed, Cause>> {
     if let Some(address) = parse_client(text) {
         return Some(Ok(Parsed::Network(address.into())));
     }
-    if let Some((first, last)) = str::from_utf8(text).ok().and_then(|text| text.split_once(['-', EN_DASH]))
-        && let (Some(first), Some(last)) =
-            (parse_address(first.trim().as_bytes()), parse_address(last.trim().as_bytes()))
+    if let Some((first, last)) = str::from_utf8(text)
+        .ok()
+        .and_then(|text| text.split_once(['-', EN_DASH]))
+        && let (Some(first), Some(last)) = (
+            parse_address(first.trim().as_bytes()),
+            parse_address(last.trim().as_bytes()),
+        )
     {
         return Some(Range::new(first, last).map(Parsed::Range));
     }
@@ -110,17 +117,22 @@ pub(super) fn parse(text: &[u8]) -> Option<Result<Parsed, Cause>> {
 
 /// Whether this, after an address and a slash, was meant as a prefix length or a netmask.
 pub(super) fn is_length_like(text: &[u8]) -> bool {
-    text.iter().all(|byte| byte.is_ascii_digit() || b"+-.".contains(byte))
+    text.iter()
+        .all(|byte| byte.is_ascii_digit() || b"+-.".contains(byte))
 }
 
 fn is_v6_like(text: &[u8]) -> bool {
     text.iter().filter(|&&byte| byte == b':').count() >= 2
-        && text.iter().all(|byte| byte.is_ascii_hexdigit() || b":.[]-".contains(byte))
+        && text
+            .iter()
+            .all(|byte| byte.is_ascii_hexdigit() || b":.[]-".contains(byte))
 }
 
 fn network(address: IpAddr, length: &[u8]) -> Result<IpNet, Cause> {
     let net = match parse_v4(length) {
-        Some(mask) if address.is_ipv4() => IpNet::with_netmask(address, mask.into()).or(Err(Cause::Netmask)),
+        Some(mask) if address.is_ipv4() => {
+            IpNet::with_netmask(address, mask.into()).or(Err(Cause::Netmask))
+        }
         _ => number(length)
             .and_then(|length| IpNet::new(address, length).ok())
             .ok_or(Cause::PrefixLength(IpNet::from(address).max_prefix_len())),
@@ -134,7 +146,11 @@ pub fn parse_client(text: &[u8]) -> Option<IpAddr> {
         let colon = memchr::memrchr(b':', text)?;
         let (address, port) = (&text[..colon], &text[colon + 1..]);
         number::<u16>(port)?;
-        if address.starts_with(b"[") { parse_address(address) } else { parse_v4(address).map(IpAddr::V4) }
+        if address.starts_with(b"[") {
+            parse_address(address)
+        } else {
+            parse_v4(address).map(IpAddr::V4)
+        }
     })
 }
 
@@ -147,8 +163,15 @@ fn parse_bare(text: &[u8]) -> Option<IpAddr> {
     if let Some(v4) = parse_v4(text) {
         return Some(v4.into());
     }
-    let text = text.strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]")).unwrap_or(text);
-    str::from_utf8(text).ok()?.parse::<Ipv6Addr>().ok().map(IpAddr::V6)
+    let text = text
+        .strip_prefix(b"[")
+        .and_then(|rest| rest.strip_suffix(b"]"))
+        .unwrap_or(text);
+    str::from_utf8(text)
+        .ok()?
+        .parse::<Ipv6Addr>()
+        .ok()
+        .map(IpAddr::V6)
 }
 
 /// Unlike the standard library's parser, this takes zero-padded octets, as decimal. No branch
@@ -156,13 +179,20 @@ fn parse_bare(text: &[u8]) -> Option<IpAddr> {
 #[inline]
 pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
     let halves = match (text.first_chunk(), text.last_chunk(), text) {
-        (Some(&first), Some(&last), _) if text.len() < 16 => {
-            [u64::from_le_bytes(first), u64::from_le_bytes(last) >> 8 >> ((15 - text.len()) * 8)]
-        }
+        (Some(&first), Some(&last), _) if text.len() < 16 => [
+            u64::from_le_bytes(first),
+            u64::from_le_bytes(last) >> 8 >> ((15 - text.len()) * 8),
+        ],
         (.., &[a, b, c, d, e, f, g]) => [u64::from_le_bytes([a, b, c, d, e, f, g, 0]), 0],
         _ => return None,
     };
-    let lane = u8x16::from_array(halves.map(u64::to_le_bytes).as_flattened().try_into().ok()?);
+    let lane = u8x16::from_array(
+        halves
+            .map(u64::to_le_bytes)
+            .as_flattened()
+            .try_into()
+            .ok()?,
+    );
     let values = lane - u8x16::splat(b'0');
     let digits = values.min(u8x16::splat(9)).simd_eq(values).to_bitmask();
     let mut ends = window::is(lane, b'.').to_bitmask() | 1 << text.len();

@@ -8,7 +8,9 @@ pub enum Cause {
     Empty,
     #[error("it is longer than the limit of 16 KiB")]
     TooLong,
-    #[error("an IPv4 address is four numbers from 0 to 255, and a host name cannot end in a number")]
+    #[error(
+        "an IPv4 address is four numbers from 0 to 255, and a host name cannot end in a number"
+    )]
     Ipv4,
     #[error("it is not a valid IPv6 address")]
     Ipv6,
@@ -40,7 +42,9 @@ pub enum Cause {
     HostCharacter(char),
     #[error("the host is not a valid international domain name")]
     Idna,
-    #[error("there are no globs: \"*\" can only start a host (*.example.com) or end a path (/admin/*)")]
+    #[error(
+        "there are no globs: \"*\" can only start a host (*.example.com) or end a path (/admin/*)"
+    )]
     Glob,
     #[error("it contains a space or a control character; in a path, write a space as %20")]
     Space,
@@ -62,7 +66,10 @@ pub struct EntryError {
 impl EntryError {
     #[cold]
     pub fn new(text: &[u8], cause: Cause) -> Self {
-        Self { quoted: quote(text), cause }
+        Self {
+            quoted: quote(text),
+            cause,
+        }
     }
 }
 
@@ -83,14 +90,25 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
     if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         return text.into();
     }
-    let escape = |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
+    let escape = |c: char| {
+        if "\"'\\".contains(c) {
+            c.to_string()
+        } else {
+            c.escape_debug().to_string()
+        }
+    };
     text.chars().map(escape).collect()
 }
 
 fn abridge(text: &[u8], limit: usize) -> (String, &'static str) {
     const SECRET: &[u8] = b"token:";
     let head = &text[..text.len().min(limit)];
-    let secret_at = head.windows(SECRET.len()).position(|window| window.eq_ignore_ascii_case(SECRET));
+    let secret_at = head
+        .windows(SECRET.len())
+        .position(|window| window.eq_ignore_ascii_case(SECRET));
     let shown = secret_at.map_or(head, |at| &head[..at + SECRET.len()]);
-    (String::from_utf8_lossy(shown).into_owned(), if shown.len() < text.len() { "..." } else { "" })
+    (
+        String::from_utf8_lossy(shown).into_owned(),
+        if shown.len() < text.len() { "..." } else { "" },
+    )
 }

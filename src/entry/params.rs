@@ -28,7 +28,10 @@ impl Params {
         walk.get_mut().marks.clear();
         bytes.clear();
         spans.clear();
-        for param in query.split(|&byte| byte == b'&').filter(|param| !param.is_empty()) {
+        for param in query
+            .split(|&byte| byte == b'&')
+            .filter(|param| !param.is_empty())
+        {
             let start = bytes.len();
             for word in param.split(|&byte| byte == b'+') {
                 bytes.extend(percent_decode(word));

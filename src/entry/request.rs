@@ -48,7 +48,9 @@ impl RequestUrl {
         self.text.extend_from_slice(target);
         self.text.extend_from_slice(&window::PADDING);
         let plain_len = plain_path_len(&self.text[host.len()..], target.len());
-        let path_len = plain_len.or_else(|| memchr::memchr2(b'?', b'#', target)).unwrap_or(target.len());
+        let path_len = plain_len
+            .or_else(|| memchr::memchr2(b'?', b'#', target))
+            .unwrap_or(target.len());
         let (path, rest) = target.split_at(path_len);
         self.given = (host.len(), target.len());
         self.query_len = rest.strip_prefix(b"?").map_or(0, <[u8]>::len);
@@ -90,7 +92,8 @@ impl RequestUrl {
         for dots in [Dots::Resolve, Dots::Keep, Dots::ResolveUnmerged] {
             self.path.clear();
             let climbs = write_path(&self.text[decoded.clone()], dots, &mut self.path);
-            if !(0..self.reading_count).any(|index| self.reading(index)[host.len()..] == self.path) {
+            if !(0..self.reading_count).any(|index| self.reading(index)[host.len()..] == self.path)
+            {
                 let start = self.text.len();
                 self.text.extend_from_within(host.clone());
                 self.text.extend_from_slice(&self.path);
@@ -120,7 +123,10 @@ impl RequestUrl {
         }
         let parts = Parts::new(text);
         let (host, _) = split_port(parts.authority);
-        let readable = !host.is_empty() && !host.iter().any(|byte| *byte <= b' ' || b"\"<>\\".contains(byte));
+        let readable = !host.is_empty()
+            && !host
+                .iter()
+                .any(|byte| *byte <= b' ' || b"\"<>\\".contains(byte));
         readable.then_some((host, parts.target))
     }
 
@@ -151,8 +157,11 @@ impl RequestUrl {
     #[inline(always)]
     pub fn ends(&self, reading: usize) -> impl Iterator<Item = usize> {
         let (Range { start, end }, host_len) = (self.readings[reading].clone(), self.host_len);
-        let slashes =
-            window::find(&self.text[start + host_len..], end - start - host_len, |bytes, _| is(bytes, b'/'));
+        let slashes = window::find(
+            &self.text[start + host_len..],
+            end - start - host_len,
+            |bytes, _| is(bytes, b'/'),
+        );
         slashes.map(move |offset| host_len + offset)
     }
 
@@ -165,7 +174,9 @@ impl RequestUrl {
     pub fn params(&self) -> Ref<'_, Params> {
         if !self.params_are_read.replace(true) {
             let end = self.given.0 + self.given.1;
-            self.params.borrow_mut().read(super::split_once(&self.text[end - self.query_len..end], b'#').0);
+            self.params
+                .borrow_mut()
+                .read(super::split_once(&self.text[end - self.query_len..end], b'#').0);
         }
         self.params.borrow()
     }
@@ -185,7 +196,8 @@ fn is_plain_host(text: &[u8], len: usize) -> bool {
 #[inline(never)]
 fn is_plain_v4(host: &[u8]) -> bool {
     let digits = |octet: u8| 1 + usize::from(octet > 9) + usize::from(octet > 99);
-    parse_v4(host).is_some_and(|address| address.octets().map(digits).iter().sum::<usize>() + 3 == host.len())
+    parse_v4(host)
+        .is_some_and(|address| address.octets().map(digits).iter().sum::<usize>() + 3 == host.len())
 }
 
 /// The length of the path in a padded target of `len` bytes, if it can be used as it stands.
@@ -214,10 +226,15 @@ pub(super) fn write_host(host: &[u8], out: &mut Vec<u8>) -> Result<bool, Cause> 
         (host.len() <= MAX_HOST_LEN)
             .then(|| idna::domain_to_ascii_cow(host, idna::AsciiDenyList::EMPTY).ok())?
     });
-    let host = converted.as_ref().and_then(|name| name.as_deref()).map_or(host, str::as_bytes);
+    let host = converted
+        .as_ref()
+        .and_then(|name| name.as_deref())
+        .map_or(host, str::as_bytes);
     let host = host.strip_suffix(b".").unwrap_or(host);
-    let address =
-        host.last().filter(|last| last.is_ascii_digit() || **last == b']').and_then(|_| parse_address(host));
+    let address = host
+        .last()
+        .filter(|last| last.is_ascii_digit() || **last == b']')
+        .and_then(|_| parse_address(host));
     let _ = match address {
         Some(IpAddr::V4(v4)) => write!(out, "{v4}"),
         Some(IpAddr::V6(v6)) => write!(out, "[{v6}]"),
@@ -226,7 +243,11 @@ pub(super) fn write_host(host: &[u8], out: &mut Vec<u8>) -> Result<bool, Cause> 
             Ok(())
         }
     };
-    if converted == Some(None) { Err(Cause::Idna) } else { Ok(address.is_some()) }
+    if converted == Some(None) {
+        Err(Cause::Idna)
+    } else {
+        Ok(address.is_some())
+    }
 }
 
 /// What a `..` segment does.

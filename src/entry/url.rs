@@ -54,7 +54,13 @@ impl<'a> Url<'a> {
         let (&variant, mut params) = rest[1..].split_first()?;
         let path = take_counted(&mut params)?;
         let (scope, exact) = split_variant(variant)?;
-        is_host(host).then_some(Self { host, scope, path, exact, params })
+        is_host(host).then_some(Self {
+            host,
+            scope,
+            path,
+            exact,
+            params,
+        })
     }
 
     pub(super) fn write_key(&self, key: &mut Vec<u8>) {
@@ -70,7 +76,8 @@ impl<'a> Url<'a> {
         } else if self.host.is_empty() {
             Some("every path on every host")
         } else {
-            (self.scope != Scope::Host && !self.host.contains(&b'.')).then_some("a whole top-level domain")
+            (self.scope != Scope::Host && !self.host.contains(&b'.'))
+                .then_some("a whole top-level domain")
         }
     }
 
@@ -80,7 +87,8 @@ impl<'a> Url<'a> {
             let path = self.path.get(1..).unwrap_or_default();
             self.params.is_empty() && address::is_length_like(path)
         } else {
-            !self.host.is_empty() && (self.host[0] == b'[' || check_bare_host(self.host, self.scope).is_err())
+            !self.host.is_empty()
+                && (self.host[0] == b'[' || check_bare_host(self.host, self.scope).is_err())
         }
     }
 
@@ -94,7 +102,14 @@ impl<'a> Url<'a> {
         let (scope, exact) = split_variant(variant).unwrap_or((Scope::Host, false));
         let mut counted = Vec::new();
         params.for_each(|param| put_counted(&mut counted, param));
-        Url { host, scope, path, exact, params: &counted }.to_string()
+        Url {
+            host,
+            scope,
+            path,
+            exact,
+            params: &counted,
+        }
+        .to_string()
     }
 }
 
@@ -123,7 +138,14 @@ pub fn take_counted<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(bytes)
 }
 
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'\\');
+const ESCAPED: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'<')
+    .add(b'>')
+    .add(b'\\');
 /// With `,` and `;` escaped, a list of canonical spellings never looks like CSV.
 const IN_PATH: &AsciiSet = &ESCAPED.add(b'?').add(b',').add(b';').add(b'[');
 const IN_PARAM: &AsciiSet = &ESCAPED.add(b'&').add(b'+').add(b',').add(b';').add(b'[');
@@ -146,13 +168,29 @@ impl fmt::Display for Url<'_> {
         })?;
         percent_encode(self.host, ESCAPED).fmt(f)?;
         let star_is_special = self.host.is_empty() || (!self.exact && self.path.ends_with(b"/*"));
-        percent_encode(self.path, if star_is_special { IN_PATH_NO_STAR } else { IN_PATH }).fmt(f)?;
+        percent_encode(
+            self.path,
+            if star_is_special {
+                IN_PATH_NO_STAR
+            } else {
+                IN_PATH
+            },
+        )
+        .fmt(f)?;
         if self.path.is_empty() && (scheme || self.exact || self.host.is_empty()) {
             f.write_char('/')?;
         }
         for (index, param) in self.params().enumerate() {
             f.write_char(if index == 0 { '?' } else { '&' })?;
-            percent_encode(param, if self.host.is_empty() { IN_PARAM_NO_STAR } else { IN_PARAM }).fmt(f)?;
+            percent_encode(
+                param,
+                if self.host.is_empty() {
+                    IN_PARAM_NO_STAR
+                } else {
+                    IN_PARAM
+                },
+            )
+            .fmt(f)?;
         }
         Ok(())
     }
@@ -172,7 +210,13 @@ impl OwnedUrl {
     pub fn as_url(&self) -> Url<'_> {
         let (head, params) = self.bytes.split_at(self.path_end);
         let (host, path) = head.split_at(self.host_end);
-        Url { host, scope: self.scope, path, exact: self.exact, params }
+        Url {
+            host,
+            scope: self.scope,
+            path,
+            exact: self.exact,
+            params,
+        }
     }
 }
 
@@ -188,14 +232,25 @@ pub(super) struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        let scheme_len = text.iter().take_while(|b| b.is_ascii_alphanumeric() || b"+-.".contains(b)).count();
-        let after_scheme = text[scheme_len..].strip_prefix(b"://").filter(|_| scheme_len > 0);
+        let scheme_len = text
+            .iter()
+            .take_while(|b| b.is_ascii_alphanumeric() || b"+-.".contains(b))
+            .count();
+        let after_scheme = text[scheme_len..]
+            .strip_prefix(b"://")
+            .filter(|_| scheme_len > 0);
         let rest = after_scheme.unwrap_or(text);
         let rest = &rest[..memchr::memchr(b'#', rest).unwrap_or(rest.len())];
-        let (authority, target) = rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
+        let (authority, target) =
+            rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
         let user_end = memchr::memrchr(b'@', authority);
         let authority = &authority[user_end.map_or(0, |at| at + 1)..];
-        Self { has_scheme: after_scheme.is_some(), has_user: user_end.is_some(), authority, target }
+        Self {
+            has_scheme: after_scheme.is_some(),
+            has_user: user_end.is_some(),
+            authority,
+            target,
+        }
     }
 }
 
@@ -207,7 +262,9 @@ pub(super) fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<OwnedUrl, Cause> {
-    let (exact, text) = text.strip_prefix(b"=").map_or((false, text), |rest| (true, rest));
+    let (exact, text) = text
+        .strip_prefix(b"=")
+        .map_or((false, text), |rest| (true, rest));
     if text.is_empty() {
         return Err(Cause::Empty);
     }
@@ -218,7 +275,11 @@ pub(super) fn parse(text: &[u8]) -> Result<OwnedUrl, Cause> {
     check_spaces(text, parts.has_scheme)?;
 
     let mut bytes = Vec::with_capacity(text.len() + 8);
-    let scope = if text.starts_with(b"/") { Scope::Host } else { parse_host(&parts, &mut bytes)? };
+    let scope = if text.starts_with(b"/") {
+        Scope::Host
+    } else {
+        parse_host(&parts, &mut bytes)?
+    };
     let host_end = bytes.len();
 
     let (path, query) = split_once(parts.target, b'?');
@@ -241,23 +302,37 @@ pub(super) fn parse(text: &[u8]) -> Result<OwnedUrl, Cause> {
     {
         return Err(Cause::MistypedNetwork);
     }
-    params.iter().for_each(|param| put_counted(&mut bytes, param));
-    Ok(OwnedUrl { bytes, host_end, path_end, scope, exact })
+    params
+        .iter()
+        .for_each(|param| put_counted(&mut bytes, param));
+    Ok(OwnedUrl {
+        bytes,
+        host_end,
+        path_end,
+        scope,
+        exact,
+    })
 }
 
 /// Such as `192.0.2.0/24/` or `192.0.2.0/24,`, which as a URL would block nobody.
 fn is_mistyped_network(host: &[u8], path: &[u8], typed_path: &[u8]) -> bool {
     let is_length = |path: &[u8]| path.len() > 1 && address::is_length_like(&path[1..]);
-    let before_separator = typed_path.split(|byte| b",;".contains(byte)).next().unwrap_or_default();
+    let before_separator = typed_path
+        .split(|byte| b",;".contains(byte))
+        .next()
+        .unwrap_or_default();
     (is_length(path) || is_length(before_separator)) && address::parse_address(host).is_some()
 }
 
 /// Published URLs have spaces in their paths. Anywhere else, a space means two things run together.
 fn check_spaces(text: &[u8], has_scheme: bool) -> Result<(), Cause> {
-    let Some(at) = text.iter().position(|&byte| byte <= b' ' || byte == 0x7f) else { return Ok(()) };
+    let Some(at) = text.iter().position(|&byte| byte <= b' ' || byte == 0x7f) else {
+        return Ok(());
+    };
     let rest = &text[at..];
-    let one_url =
-        has_scheme && !rest.iter().any(u8::is_ascii_control) && memchr::memmem::find(rest, b"://").is_none();
+    let one_url = has_scheme
+        && !rest.iter().any(u8::is_ascii_control)
+        && memchr::memmem::find(rest, b"://").is_none();
     if one_url { Ok(()) } else { Err(Cause::Space) }
 }
 
@@ -284,7 +359,9 @@ fn parse_host(parts: &Parts<'_>, out: &mut Vec<u8>) -> Result<Scope, Cause> {
             Some(b'[') if out[0] == b'[' && out.contains(&b':') => return Err(Cause::Ipv6),
             Some(&other) => return Err(Cause::HostCharacter(other.into())),
             None if out.len() > MAX_HOST_LEN => return Err(Cause::LongHost),
-            None if out.split(|&byte| byte == b'.').any(<[u8]>::is_empty) => return Err(Cause::EmptyLabel),
+            None if out.split(|&byte| byte == b'.').any(<[u8]>::is_empty) => {
+                return Err(Cause::EmptyLabel);
+            }
             None if !parts.has_scheme => check_bare_host(out, scope)?,
             None => {}
         }
@@ -309,7 +386,10 @@ fn check_bare_host(name: &[u8], scope: Scope) -> Result<(), Cause> {
     let last_dot = memchr::memrchr(b'.', name);
     if last_dot.is_none() && scope == Scope::Host {
         Err(Cause::NoDot)
-    } else if !name[last_dot.map_or(0, |dot| dot + 1)..].iter().any(u8::is_ascii_alphabetic) {
+    } else if !name[last_dot.map_or(0, |dot| dot + 1)..]
+        .iter()
+        .any(u8::is_ascii_alphabetic)
+    {
         Err(Cause::Ipv4)
     } else {
         Ok(())
@@ -319,5 +399,7 @@ fn check_bare_host(name: &[u8], scope: Scope) -> Result<(), Cause> {
 /// With no early exit, so that it is compiled to test many bytes at once.
 fn is_host(host: &[u8]) -> bool {
     let is_of_address = |byte: u8| (byte == b'[') | (byte == b':') | (byte == b']');
-    host.iter().fold(true, |all, &byte| all & (crate::name::is_name_byte(byte) | is_of_address(byte)))
+    host.iter().fold(true, |all, &byte| {
+        all & (crate::name::is_name_byte(byte) | is_of_address(byte))
+    })
 }

@@ -11,7 +11,11 @@ pub const PADDING: [u8; LEN + 1] = [0; LEN + 1];
 /// The offsets of those of the first `len` bytes that pass the test, and last `len` itself. The
 /// test is given bytes, and the byte after each.
 #[inline(always)]
-pub fn find(padded: &[u8], len: usize, test: impl Fn(u8x16, u8x16) -> u8x16) -> impl Iterator<Item = usize> {
+pub fn find(
+    padded: &[u8],
+    len: usize,
+    test: impl Fn(u8x16, u8x16) -> u8x16,
+) -> impl Iterator<Item = usize> {
     let (mut at, mut found) = (0, 0);
     std::iter::from_fn(
         #[inline(always)]
@@ -20,7 +24,10 @@ pub fn find(padded: &[u8], len: usize, test: impl Fn(u8x16, u8x16) -> u8x16) -> 
                 if at > len {
                     return None;
                 }
-                (found, at) = (search(&padded[at..][..PADDING.len()], len - at, &test), at + LEN);
+                (found, at) = (
+                    search(&padded[at..][..PADDING.len()], len - at, &test),
+                    at + LEN,
+                );
             }
             let offset = at - LEN + found.trailing_zeros() as usize;
             found &= found - 1;
@@ -33,9 +40,15 @@ pub fn find(padded: &[u8], len: usize, test: impl Fn(u8x16, u8x16) -> u8x16) -> 
 #[inline(always)]
 fn search(window: &[u8], len: usize, test: &impl Fn(u8x16, u8x16) -> u8x16) -> u64 {
     let mut passed = 0;
-    for (index, (&bytes, &next)) in window.as_chunks().0.iter().zip(window[1..].as_chunks().0).enumerate() {
-        passed |=
-            u64::from(test(u8x16::from_array(bytes), u8x16::from_array(next)).to_bitmask()) << (index * 16);
+    for (index, (&bytes, &next)) in window
+        .as_chunks()
+        .0
+        .iter()
+        .zip(window[1..].as_chunks().0)
+        .enumerate()
+    {
+        passed |= u64::from(test(u8x16::from_array(bytes), u8x16::from_array(next)).to_bitmask())
+            << (index * 16);
     }
     let end = 1u64.unbounded_shl(len.min(LEN) as u32);
     passed & end.wrapping_sub(1) | end

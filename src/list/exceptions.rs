@@ -41,7 +41,12 @@ struct Holes {
 
 impl Holes {
     fn emit_around(&mut self, net: IpNet, out: &mut Output<'_>) {
-        match self.networks.range(net..).next().filter(|hole| net.contains(*hole)) {
+        match self
+            .networks
+            .range(net..)
+            .next()
+            .filter(|hole| net.contains(*hole))
+        {
             None => out.emit(b"", &Parsed::Network(net)),
             Some(hole) if *hole == net || !self.cut.insert(net) => {}
             Some(_) => net
@@ -71,7 +76,8 @@ impl FirstMatch {
             if !wanted {
                 holes.insert(net);
             } else if holes.is_empty()
-                || !std::iter::successors(Some(net), IpNet::supernet).any(|wider| holes.contains(&wider))
+                || !std::iter::successors(Some(net), IpNet::supernet)
+                    .any(|wider| holes.contains(&wider))
             {
                 self.holes.emit_around(net, out);
             }
@@ -93,17 +99,27 @@ impl MostSpecific {
         if wanted {
             self.blocks.extend(networks);
         } else {
-            self.exceptions.extend(networks.into_iter().map(|net| (net, self.blocks.len())));
+            self.exceptions
+                .extend(networks.into_iter().map(|net| (net, self.blocks.len())));
         }
     }
 
     pub fn finish(mut self, out: &mut Output<'_>) {
         for (index, net) in self.blocks.iter().enumerate() {
-            if self.exceptions.get(net).is_some_and(|&before| before <= index) {
+            if self
+                .exceptions
+                .get(net)
+                .is_some_and(|&before| before <= index)
+            {
                 self.exceptions.remove(net);
             }
         }
-        let mut holes = Holes { networks: self.exceptions.into_keys().collect(), ..Holes::default() };
-        self.blocks.into_iter().for_each(|net| holes.emit_around(net, out));
+        let mut holes = Holes {
+            networks: self.exceptions.into_keys().collect(),
+            ..Holes::default()
+        };
+        self.blocks
+            .into_iter()
+            .for_each(|net| holes.emit_around(net, out));
     }
 }

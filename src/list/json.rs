@@ -9,8 +9,8 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::text::is_comment;
 use super::{
-    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Output, has_word, is_any_of,
-    parse_field,
+    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Output, has_word,
+    is_any_of, parse_field,
 };
 use crate::entry::{MAX_LEN, parse_address, printable, put_counted, quote, take_counted};
 
@@ -29,7 +29,10 @@ struct Found {
 
 impl Found {
     fn push(&mut self, text: &str) {
-        put_counted(&mut self.texts, &[b"+", &text.as_bytes()[..text.len().min(3 * MAX_LEN + 1)]].concat());
+        put_counted(
+            &mut self.texts,
+            &[b"+", &text.as_bytes()[..text.len().min(3 * MAX_LEN + 1)]].concat(),
+        );
     }
 
     fn mark_as_contrary(&mut self, mut at: usize) {
@@ -42,7 +45,11 @@ impl Found {
     fn deliver(self, out: &mut Output<'_>) {
         let mut rest = &self.texts[..];
         while let Some([mark, text @ ..]) = take_counted(&mut rest) {
-            if *mark == b'+' { out.entry(text) } else { out.skip_contrary(text) }
+            if *mark == b'+' {
+                out.entry(text)
+            } else {
+                out.skip_contrary(text)
+            }
         }
     }
 }
@@ -72,16 +79,25 @@ enum Seen {
 
 impl Walk<'_> {
     fn inner<'b>(&'b mut self, key: Option<&'b str>) -> Walk<'b> {
-        Walk { found: self.found, column: self.column, contrary: self.contrary, key, depth: self.depth + 1 }
+        Walk {
+            found: self.found,
+            column: self.column,
+            contrary: self.contrary,
+            key,
+            depth: self.depth + 1,
+        }
     }
 
     /// Takes the address among an object's own strings.
     fn choose(&mut self, fields: &[(String, String)]) {
         let length = fields.iter().find(|(key, text)| {
-            has_word(key.as_bytes(), LENGTH_WORDS) && (text.parse::<u8>().is_ok() || text.starts_with("255."))
+            has_word(key.as_bytes(), LENGTH_WORDS)
+                && (text.parse::<u8>().is_ok() || text.starts_with("255."))
         });
         let whole = |text: &String| match length {
-            Some((_, length)) if parse_address(text.as_bytes()).is_some() => format!("{text}/{length}"),
+            Some((_, length)) if parse_address(text.as_bytes()).is_some() => {
+                format!("{text}/{length}")
+            }
             _ => text.clone(),
         };
         if let Some(column) = self.column {
@@ -90,25 +106,39 @@ impl Walk<'_> {
                 .filter(|(key, _)| key == column)
                 .for_each(|(_, text)| self.found.push(&whole(text)));
         }
-        let named =
-            |words| fields.iter().find(|(key, text)| has_word(key.as_bytes(), words) && is_address(text));
+        let named = |words| {
+            fields
+                .iter()
+                .find(|(key, text)| has_word(key.as_bytes(), words) && is_address(text))
+        };
         if let (Some((_, first)), Some((_, last))) = (named(FIRST_WORDS), named(LAST_WORDS)) {
             return self.found.push(&format!("{first}-{last}"));
         }
         let keyed = || {
-            fields
-                .iter()
-                .filter(|field| has_word(field.0.as_bytes(), ADDRESS_WORDS) && Some(*field) != length)
+            fields.iter().filter(|field| {
+                has_word(field.0.as_bytes(), ADDRESS_WORDS) && Some(*field) != length
+            })
         };
         let addresses = keyed().filter(|(_, text)| is_address(text)).collect_vec();
-        if !addresses.iter().map(|(_, text)| text.contains(':')).all_unique() {
-            let keys = addresses.iter().map(|(key, _)| quote(key.as_bytes())).join(", ");
-            self.found.doubt =
-                Some(format!("it is not clear which key has the entries; set column to one of {keys}"));
+        if !addresses
+            .iter()
+            .map(|(_, text)| text.contains(':'))
+            .all_unique()
+        {
+            let keys = addresses
+                .iter()
+                .map(|(key, _)| quote(key.as_bytes()))
+                .join(", ");
+            self.found.doubt = Some(format!(
+                "it is not clear which key has the entries; set column to one of {keys}"
+            ));
         }
         // With no good address, one that only looks like it is passed on, to be reported.
         let bad = keyed().find(|(_, text)| addresses.is_empty() && resembles_address(text));
-        addresses.into_iter().chain(bad).for_each(|(_, text)| self.found.push(&whole(text)));
+        addresses
+            .into_iter()
+            .chain(bad)
+            .for_each(|(_, text)| self.found.push(&whole(text)));
     }
 }
 
@@ -117,7 +147,9 @@ fn is_complaint(key: &str, value: &Seen) -> bool {
     match value {
         Seen::Nothing => false,
         Seen::False => is(&["success", "ok"]),
-        Seen::Text(text) if is(&["status"]) => is_any_of(text.as_bytes(), &["error", "fail", "failed"]),
+        Seen::Text(text) if is(&["status"]) => {
+            is_any_of(text.as_bytes(), &["error", "fail", "failed"])
+        }
         _ => is(&["error", "errors", "message"]),
     }
 }
@@ -154,7 +186,11 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<Seen, E> {
-        Ok(if value == 0 { Seen::False } else { Seen::Number(value) })
+        Ok(if value == 0 {
+            Seen::False
+        } else {
+            Seen::Number(value)
+        })
     }
 
     fn visit_i64<E>(self, _: i64) -> Result<Seen, E> {
@@ -166,7 +202,11 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Seen, E> {
-        Ok(if text.is_empty() { Seen::Nothing } else { Seen::Text(text.to_owned()) })
+        Ok(if text.is_empty() {
+            Seen::Nothing
+        } else {
+            Seen::Text(text.to_owned())
+        })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Seen, A::Error> {
@@ -178,7 +218,8 @@ impl<'de> Visitor<'de> for Walk<'_> {
                 (_, None) => true,
                 (Some(column), Some(key)) => column == key,
                 (None, Some(key)) => {
-                    is_address(&text) || has_word(key.as_bytes(), ADDRESS_WORDS) && resembles_address(&text)
+                    is_address(&text)
+                        || has_word(key.as_bytes(), ADDRESS_WORDS) && resembles_address(&text)
                 }
             };
             if wanted {
@@ -191,16 +232,21 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Seen, A::Error> {
         let (start, mut fields, mut is_contrary) = (self.found.texts.len(), Vec::new(), false);
         while let Some(key) = object.next_key::<String>()? {
-            let (value_start, is_entry) = (self.found.texts.len(), self.column.is_none() && is_address(&key));
+            let (value_start, is_entry) = (
+                self.found.texts.len(),
+                self.column.is_none() && is_address(&key),
+            );
             let value = object.next_value_seed(self.inner(Some(&key)))?;
             let says_contrary =
                 matches!(&value, Seen::Text(text) if is_any_of(text.as_bytes(), self.contrary));
-            let named_contrary = has_word(key.as_bytes(), self.contrary) && self.column != Some(&key);
+            let named_contrary =
+                has_word(key.as_bytes(), self.contrary) && self.column != Some(&key);
             if is_entry {
                 self.found.texts.truncate(value_start);
                 self.found.push(&key);
             }
-            if named_contrary || is_entry && (says_contrary || matches!(value, Seen::False | Seen::Contrary))
+            if named_contrary
+                || is_entry && (says_contrary || matches!(value, Seen::False | Seen::Contrary))
             {
                 self.found.mark_as_contrary(value_start);
             }
@@ -223,7 +269,11 @@ impl<'de> Visitor<'de> for Walk<'_> {
         if is_contrary {
             self.found.mark_as_contrary(start);
         }
-        Ok(if is_contrary { Seen::Contrary } else { Seen::Something })
+        Ok(if is_contrary {
+            Seen::Contrary
+        } else {
+            Seen::Something
+        })
     }
 }
 
@@ -237,10 +287,15 @@ fn walk<'de, R: serde_json::de::Read<'de>>(
         None => None,
     };
     let mut found = Found::default();
-    let walked =
-        Walk { found: &mut found, column, contrary: out.options.contrary_words(), key: None, depth: 0 }
-            .deserialize(&mut json)
-            .and_then(|_| json.end());
+    let walked = Walk {
+        found: &mut found,
+        column,
+        contrary: out.options.contrary_words(),
+        key: None,
+        depth: 0,
+    }
+    .deserialize(&mut json)
+    .and_then(|_| json.end());
     walked.map_err(|error| match error.is_io() {
         true => std::io::Error::from(error).into(),
         false => anyhow!("bad JSON: {}", printable(&error.to_string())),
@@ -249,7 +304,10 @@ fn walk<'de, R: serde_json::de::Read<'de>>(
 }
 
 pub fn read_document(input: impl Read, out: &mut Output<'_>) -> Result<()> {
-    let found = walk(serde_json::Deserializer::from_reader(BufReader::new(input)), out)?;
+    let found = walk(
+        serde_json::Deserializer::from_reader(BufReader::new(input)),
+        out,
+    )?;
     match (&found.doubt, &found.complaint) {
         (_, Some(key)) if key != "message" || !found.has_list => {
             bail!("it is a JSON error report, with a top-level {key:?}")
@@ -269,11 +327,17 @@ impl LineFormat for LineReader {
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         if !line.is_empty() && !is_comment(line) {
             match walk(serde_json::Deserializer::from_slice(line), out) {
-                Ok(Found { doubt: Some(doubt), .. }) => bail!("line {}: {doubt}", out.line),
+                Ok(Found {
+                    doubt: Some(doubt), ..
+                }) => bail!("line {}: {doubt}", out.line),
                 Ok(found)
-                    if found.texts.is_empty() && memchr::memmem::find(line, b"\"metadata\"").is_none() =>
+                    if found.texts.is_empty()
+                        && memchr::memmem::find(line, b"\"metadata\"").is_none() =>
                 {
-                    out.skip(line, &"it has no address; set column to the key that has the entries");
+                    out.skip(
+                        line,
+                        &"it has no address; set column to the key that has the entries",
+                    );
                 }
                 Ok(found) => found.deliver(out),
                 Err(error) => out.skip(line, &error),

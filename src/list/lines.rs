@@ -26,12 +26,24 @@ pub struct Reader {
 impl Reader {
     pub fn new(format: Format, sink: Option<IpAddr>) -> Self {
         let (names, excepted, ipset, nginx) = Default::default();
-        Self { format, sink, names, excepted, ipset, nginx }
+        Self {
+            format,
+            sink,
+            names,
+            excepted,
+            ipset,
+            nginx,
+        }
     }
 
     fn adblock(&mut self, line: &[u8], out: &mut Output<'_>) {
-        let exception = line.strip_prefix(b"@@").or(line.strip_suffix(b"$badfilter"));
-        if let Some(name) = exception.filter(|_| out.options.action == Action::Allow).and_then(adblock_name) {
+        let exception = line
+            .strip_prefix(b"@@")
+            .or(line.strip_suffix(b"$badfilter"));
+        if let Some(name) = exception
+            .filter(|_| out.options.action == Action::Allow)
+            .and_then(adblock_name)
+        {
             self.names.push((out.line, name));
         } else if let Some(rule) = exception {
             // These options leave it an exception for the whole name.
@@ -51,15 +63,20 @@ impl Reader {
         let mut fields = words(line.split(|&byte| byte == b'#').next().unwrap_or(line));
         let address = fields.next().and_then(hosts_address);
         let blocks = address.is_some_and(|address| is_sink(address) || Some(address) == self.sink);
-        let mut names =
-            fields.take_while(|name| !is_comment(name)).filter(|name| !is_preamble(name)).peekable();
+        let mut names = fields
+            .take_while(|name| !is_comment(name))
+            .filter(|name| !is_preamble(name))
+            .peekable();
         match names.peek() {
             Some(_) if blocks => names.for_each(|name| match parse_address(name) {
                 Some(_) => out.skip(name, &"a hosts file lists names, not addresses"),
                 None => out.entry(name),
             }),
             None if address.is_some() && words(line).nth(1).is_some_and(is_preamble) => {}
-            _ => out.skip(line, &"in a hosts file, only names sent to 0.0.0.0 or to loopback are blocked"),
+            _ => out.skip(
+                line,
+                &"in a hosts file, only names sent to 0.0.0.0 or to loopback are blocked",
+            ),
         }
     }
 
@@ -68,14 +85,18 @@ impl Reader {
             return out.skip(line, &"it names no member");
         };
         if has_word(set, out.options.contrary_words()) && out.options.format.is_none() {
-            return out
-                .skip(line, &"the set's name says the opposite; set format to \"ipset\" to read it anyway");
+            return out.skip(
+                line,
+                &"the set's name says the opposite; set format to \"ipset\" to read it anyway",
+            );
         }
         let address = member.split(|&byte| byte == b',').next().unwrap_or(member);
         let options = words(line).take_while(|word| *word != b"comment");
         self.ipset.entry(set.to_vec()).or_default().add(
             address,
-            !options.skip(3).any(|option| is_any_of(option, &["nomatch"])),
+            !options
+                .skip(3)
+                .any(|option| is_any_of(option, &["nomatch"])),
             out,
         );
     }
@@ -83,7 +104,9 @@ impl Reader {
     fn plain(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         let (first, rest) = first_field(line);
         let second = words(rest).next().unwrap_or_default();
-        if let Some(Column::Number(number)) = out.options.column.as_ref().filter(|_| !rest.is_empty()) {
+        if let Some(Column::Number(number)) =
+            out.options.column.as_ref().filter(|_| !rest.is_empty())
+        {
             match words(line).nth(number.get() - 1) {
                 _ if words(line).any(|word| is_any_of(word, out.options.contrary_words())) => {
                     out.skip_contrary(line)
@@ -107,8 +130,17 @@ impl Reader {
             self.ipset(line, out);
         } else if is_any_of(first, &["ExitAddress"]) {
             out.entry(second);
-        } else if !is_any_of(first, &["ExitNode", "Published", "LastStatus", "Downloaded", "create", "flush"])
-        {
+        } else if !is_any_of(
+            first,
+            &[
+                "ExitNode",
+                "Published",
+                "LastStatus",
+                "Downloaded",
+                "create",
+                "flush",
+            ],
+        ) {
             self.columns(line, first, rest, out);
         }
         Ok(())
@@ -116,33 +148,49 @@ impl Reader {
 
     /// A line with more on it than the entry.
     fn columns(&self, line: &[u8], first: &[u8], rest: &[u8], out: &mut Output<'_>) {
-        let uncommented = rest.split(|byte| b"#!".contains(byte)).next().unwrap_or(rest);
-        let mut fields = uncommented.split(|byte| b" \t,;|".contains(byte)).filter(|field| !field.is_empty());
+        let uncommented = rest
+            .split(|byte| b"#!".contains(byte))
+            .next()
+            .unwrap_or(rest);
+        let mut fields = uncommented
+            .split(|byte| b" \t,;|".contains(byte))
+            .filter(|field| !field.is_empty());
         let (mut entry, mut next) = (clean(first).into_owned(), fields.next().unwrap_or_default());
         if parse_address(&entry).is_some() {
             // The rest of a network or a range, after a stray space.
             let joints = [("/", "/"), ("-", "-"), ("\u{2013}", "-"), ("to", "-")];
-            if let Some((glued, joint)) =
-                joints.iter().find_map(|(mark, joint)| Some((next.strip_prefix(mark.as_bytes())?, joint)))
+            if let Some((glued, joint)) = joints
+                .iter()
+                .find_map(|(mark, joint)| Some((next.strip_prefix(mark.as_bytes())?, joint)))
             {
-                let end =
-                    clean(if glued.is_empty() { fields.clone().next().unwrap_or_default() } else { glued });
-                if !end.is_empty() && end.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.')
+                let end = clean(if glued.is_empty() {
+                    fields.clone().next().unwrap_or_default()
+                } else {
+                    glued
+                });
+                if !end.is_empty()
+                    && end
+                        .iter()
+                        .all(|byte| byte.is_ascii_digit() || *byte == b'.')
                     || parse_address(&end).is_some()
                 {
                     entry = [&entry, joint.as_bytes(), &end].concat();
-                    next = fields.find(|field| *clean(field) != *end).unwrap_or_default();
+                    next = fields
+                        .find(|field| *clean(field) != *end)
+                        .unwrap_or_default();
                 }
             }
         }
         // eMule's filters give each range a level, and allow those above 127.
-        let level = str::from_utf8(next).ok().and_then(|level| level.parse::<u8>().ok());
+        let level = str::from_utf8(next)
+            .ok()
+            .and_then(|level| level.parse::<u8>().ok());
         let lenient_level =
             entry.contains(&b'-') && rest.contains(&b',') && level.is_some_and(|level| level > 127);
         let is_address = parse_field(&entry).map(|parsed| parsed.is_address());
         // In a comment, or in prose, "allow" is only a word.
-        let is_row =
-            !rest.trim_ascii_start().starts_with(b"; ") && rest.iter().any(|byte| b"\t,;|".contains(byte));
+        let is_row = !rest.trim_ascii_start().starts_with(b"; ")
+            && rest.iter().any(|byte| b"\t,;|".contains(byte));
         let mut further = [next].into_iter().chain(fields.clone().filter(|_| is_row));
         if further.any(|field| is_any_of(&clean(field), out.options.contrary_words()))
             || lenient_level && is_address == Some(true)
@@ -151,7 +199,10 @@ impl Reader {
         }
         if is_address == Some(false)
             && rest.starts_with(b",")
-            && [next].into_iter().chain(fields).all(|field| parse_field(field).is_some())
+            && [next]
+                .into_iter()
+                .chain(fields)
+                .all(|field| parse_field(field).is_some())
         {
             return out.skip(
                 line,
@@ -181,12 +232,16 @@ impl LineFormat for Reader {
         if !matches!(self.format, Format::Hosts | Format::Adblock)
             && let Some(net) = quick_network(line)
         {
-            out.vet(line, Ok(Parsed::Network(net))).inspect(|parsed| out.emit(line, parsed));
-        } else if let Some(range) =
-            (self.format == Format::P2p && !line.starts_with(b"#")).then(|| labelled_range(line)).flatten()
+            out.vet(line, Ok(Parsed::Network(net)))
+                .inspect(|parsed| out.emit(line, parsed));
+        } else if let Some(range) = (self.format == Format::P2p && !line.starts_with(b"#"))
+            .then(|| labelled_range(line))
+            .flatten()
         {
             out.entry(range);
-        } else if !line.is_empty() && !is_comment(line) && line.iter().any(|byte| !b",;\"\t |".contains(byte))
+        } else if !line.is_empty()
+            && !is_comment(line)
+            && line.iter().any(|byte| !b",;\"\t |".contains(byte))
         {
             match self.format {
                 Format::Adblock => self.adblock(line, out),
@@ -203,11 +258,22 @@ impl LineFormat for Reader {
         for (line, name) in self.names {
             out.line = line;
             let parents = memchr::memchr_iter(b'.', &name).map(|dot| &name[dot + 1..]);
-            if parents.chain([&name[..]]).any(|name| self.excepted.contains(name)) {
+            if parents
+                .chain([&name[..]])
+                .any(|name| self.excepted.contains(name))
+            {
                 out.skip(&name, &"an exception in the same list takes it back");
             } else {
                 out.entry(
-                    &[if parse_address(&name).is_some() { &b"http://"[..] } else { b"." }, &name].concat(),
+                    &[
+                        if parse_address(&name).is_some() {
+                            &b"http://"[..]
+                        } else {
+                            b"."
+                        },
+                        &name,
+                    ]
+                    .concat(),
                 );
             }
         }
@@ -222,13 +288,17 @@ pub fn first_field(line: &[u8]) -> (&[u8], &[u8]) {
         return (line, &[]);
     }
     let word = words(line).next().unwrap_or(line);
-    let cut = word.iter().position(|byte| b",;|#".contains(byte)).filter(|&at| {
-        let head = &word[..at];
-        !head.contains(&b'/')
-            || head.ends_with(b"\"")
-            || parse_field(head).is_some_and(|parsed| parsed.is_address())
-    });
-    let ends_with_separator = word.len() < line.len() && word.last().is_some_and(|last| b",;".contains(last));
+    let cut = word
+        .iter()
+        .position(|byte| b",;|#".contains(byte))
+        .filter(|&at| {
+            let head = &word[..at];
+            !head.contains(&b'/')
+                || head.ends_with(b"\"")
+                || parse_field(head).is_some_and(|parsed| parsed.is_address())
+        });
+    let ends_with_separator =
+        word.len() < line.len() && word.last().is_some_and(|last| b",;".contains(last));
     line.split_at(cut.unwrap_or(word.len() - usize::from(ends_with_separator)))
 }
 
@@ -236,7 +306,9 @@ pub fn first_field(line: &[u8]) -> (&[u8], &[u8]) {
 /// only a range that is one network, or lies within 65,536 addresses, is taken for one.
 pub fn two_columns(first: &[u8], second: &[u8], sure: bool) -> Option<Vec<u8>> {
     let join = |separator: &[u8]| [first, separator, second].concat();
-    if (second.starts_with(b"255.") || sure && second.len() <= 3) && Parsed::new(&join(b"/")).is_ok() {
+    if (second.starts_with(b"255.") || sure && second.len() <= 3)
+        && Parsed::new(&join(b"/")).is_ok()
+    {
         return Some(join(b"/"));
     }
     let range = join(b"-");
@@ -258,10 +330,16 @@ pub fn labelled_range(line: &[u8]) -> Option<&[u8]> {
     let (first, last) = range.split(|&byte| byte == b'-').collect_tuple()?;
     let label = &line[..line.len() - range.len()];
     // Not an entry with a range in its comment, and not an IPv6 range.
-    let starts_with_address =
-        words(label).next().and_then(parse_field).is_some_and(|parsed| parsed.is_address());
+    let starts_with_address = words(label)
+        .next()
+        .and_then(parse_field)
+        .is_some_and(|parsed| parsed.is_address());
     let commented = starts_with_address && words(label).nth(1).is_some_and(is_comment);
-    (!commented && [first, last].iter().all(|end| parse_address(end.trim_ascii()).is_some())).then_some(range)
+    (!commented
+        && [first, last]
+            .iter()
+            .all(|end| parse_address(end.trim_ascii()).is_some()))
+    .then_some(range)
 }
 
 pub fn is_adblock_rule(line: &[u8]) -> bool {
@@ -269,7 +347,10 @@ pub fn is_adblock_rule(line: &[u8]) -> bool {
         let word = words(line).next().unwrap_or(line);
         at < word.len()
             && !word[..at].contains(&b'/')
-            && matches!(word[at + 1..], [b'#', _, ..] | [b'@' | b'?' | b'$' | b'%', b'#' | b'?' | b'$', ..])
+            && matches!(
+                word[at + 1..],
+                [b'#', _, ..] | [b'@' | b'?' | b'$' | b'%', b'#' | b'?' | b'$', ..]
+            )
     });
     line.starts_with(b"|") || line.starts_with(b"@@") || hides_elements
 }
@@ -283,7 +364,8 @@ fn adblock_name(rule: &[u8]) -> Option<Vec<u8>> {
 pub fn is_hosts_line(line: &[u8]) -> bool {
     words(line).next_tuple().is_some_and(|(address, name)| {
         hosts_address(address).is_some_and(|address| {
-            is_preamble(name) || is_sink(address) && matches!(parse_field(name), Some(Parsed::Url(_)))
+            is_preamble(name)
+                || is_sink(address) && matches!(parse_field(name), Some(Parsed::Url(_)))
         })
     })
 }

@@ -42,12 +42,18 @@ impl LineFormat for Reader {
                 }
                 b"}" => {
                     self.statement(&std::mem::take(&mut statement), out);
-                    self.open.pop().into_iter().for_each(|block| block.geo.finish(out));
+                    self.open
+                        .pop()
+                        .into_iter()
+                        .for_each(|block| block.geo.finish(out));
                 }
                 word => statement.push(word),
             }
         }
-        if statement.first().is_some_and(|first| is_any_of(first, &["geo", "map"])) {
+        if statement
+            .first()
+            .is_some_and(|first| is_any_of(first, &["geo", "map"]))
+        {
             self.opener = statement.iter().map(|word| word.to_vec()).collect();
         } else {
             self.statement(&statement, out);
@@ -56,7 +62,10 @@ impl LineFormat for Reader {
     }
 
     fn finish(self, out: &mut Output<'_>) {
-        self.open.into_iter().chain([self.top]).for_each(|block| block.geo.finish(out));
+        self.open
+            .into_iter()
+            .chain([self.top])
+            .for_each(|block| block.geo.finish(out));
     }
 }
 
@@ -72,7 +81,9 @@ impl Reader {
             out.line
         );
         let refusal = match words {
-            [name, ..] if is_any_of(name, &["map"]) => Some("a line of a map block is not an entry"),
+            [name, ..] if is_any_of(name, &["map"]) => {
+                Some("a line of a map block is not an entry")
+            }
             [name, .., variable]
                 if is_any_of(name, &["geo"])
                     && has_word(variable, out.options.contrary_words())
@@ -84,7 +95,10 @@ impl Reader {
             }
             _ => None,
         };
-        self.open.push(Block { refusal, ..Block::default() });
+        self.open.push(Block {
+            refusal,
+            ..Block::default()
+        });
         Ok(())
     }
 
@@ -95,7 +109,11 @@ impl Reader {
             ([name, value], _) if is_any_of(name, &["default"]) => {
                 block.default = Some(clean(value).into_owned())
             }
-            ([name], _) if is_any_of(name, &["ranges", "hostnames", "volatile", "proxy_recursive"]) => {}
+            ([name], _)
+                if is_any_of(
+                    name,
+                    &["ranges", "hostnames", "volatile", "proxy_recursive"],
+                ) => {}
             ([name, _], _) if is_any_of(name, &["include"]) => {
                 out.skip(
                     &words.join(&b' '),
@@ -112,18 +130,28 @@ impl Reader {
                     block.access.add(network, wanted, out);
                 }
             }
-            ([name, network], _) if is_any_of(name, &["delete"]) => block.geo.add(network, false, out),
+            ([name, network], _) if is_any_of(name, &["delete"]) => {
+                block.geo.add(network, false, out)
+            }
             ([network, value], _)
-                if network.first().is_some_and(|first| first.is_ascii_digit()) || is_address(network) =>
+                if network.first().is_some_and(|first| first.is_ascii_digit())
+                    || is_address(network) =>
             {
                 let value = clean(value);
                 let passes = is_any_of(&value, &["", "0", "no", "off", "false"])
-                    || out.options.action == Action::Block && is_any_of(&value, &["ok", "good", "pass"])
+                    || out.options.action == Action::Block
+                        && is_any_of(&value, &["ok", "good", "pass"])
                     || is_any_of(&value, out.options.contrary_words())
-                    || block.default.as_ref().is_some_and(|default| **default == *value && default != b"1");
+                    || block
+                        .default
+                        .as_ref()
+                        .is_some_and(|default| **default == *value && default != b"1");
                 block.geo.add(network, !passes, out);
             }
-            _ => out.skip(&words.join(&b' '), &"it is neither a deny line nor a line of a geo block"),
+            _ => out.skip(
+                &words.join(&b' '),
+                &"it is neither a deny line nor a line of a geo block",
+            ),
         }
     }
 }
@@ -139,10 +167,12 @@ fn tokens(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
         let len = match *rest.first()? {
             b'#' => return None,
             b';' | b'{' | b'}' => Some(1),
-            quote @ (b'"' | b'\'') => {
-                (1..rest.len()).find(|&at| rest[at] == quote && rest[at - 1] != b'\\').map(|at| at + 1)
-            }
-            _ => rest.iter().position(|byte| byte.is_ascii_whitespace() || b";{".contains(byte)),
+            quote @ (b'"' | b'\'') => (1..rest.len())
+                .find(|&at| rest[at] == quote && rest[at - 1] != b'\\')
+                .map(|at| at + 1),
+            _ => rest
+                .iter()
+                .position(|byte| byte.is_ascii_whitespace() || b";{".contains(byte)),
         };
         rest.split_off(..len.unwrap_or(rest.len()))
     })
@@ -153,11 +183,15 @@ pub fn is_statement(line: &[u8]) -> bool {
     let tokens: Vec<_> = tokens(line).collect();
     let bare_value = |value: &[u8]| !value.iter().any(|byte| b",|".contains(byte));
     matches!(tokens[..], [_, value, b";", ..] if value != b";" && bare_value(value))
-        && tokens.chunks(3).all(|statement| matches!(statement, [_, _, b";"]))
+        && tokens
+            .chunks(3)
+            .all(|statement| matches!(statement, [_, _, b";"]))
 }
 
 pub fn opens_list_block(line: &[u8]) -> bool {
     let mut words = words(line);
-    words.next().is_some_and(|name| is_any_of(name, &["geo", "map"]))
+    words
+        .next()
+        .is_some_and(|name| is_any_of(name, &["geo", "map"]))
         && words.any(|word| word.starts_with(b"$"))
 }

@@ -24,12 +24,20 @@ pub fn choose(sample: &[u8], options: &Options) -> Result<Reading> {
         memchr::memchr_iter(0, sample).count() <= 2 + sample.len() / 1000,
         "it is not text; unpack an archive first (gzip is read as it is), and save UTF-16 with its byte-order mark"
     );
-    let mut all: Vec<_> =
-        sample.split(|byte| b"\r\n".contains(byte)).map(trim).filter(|line| !line.is_empty()).collect();
+    let mut all: Vec<_> = sample
+        .split(|byte| b"\r\n".contains(byte))
+        .map(trim)
+        .filter(|line| !line.is_empty())
+        .collect();
     if sample.len() == SAMPLE_BYTES && all.len() > 1 {
         all.pop();
     }
-    let data: Vec<_> = all.iter().copied().filter(|line| !is_comment(line)).take(SAMPLE_LINES).collect();
+    let data: Vec<_> = all
+        .iter()
+        .copied()
+        .filter(|line| !is_comment(line))
+        .take(SAMPLE_LINES)
+        .collect();
     ensure!(!is_web_page(&data), "it is a web page or XML, not a list");
 
     let format = options.format.or_else(|| recognise(&all, &data));
@@ -48,16 +56,22 @@ pub fn choose(sample: &[u8], options: &Options) -> Result<Reading> {
                 "every line has the same address and then a name; set format to \"hosts\" for the names, or \"list\" for the address"
             )
         }
-        format => Reading::Lines(Box::new(lines::Reader::new(format.unwrap_or(Format::List), sink))),
+        format => Reading::Lines(Box::new(lines::Reader::new(
+            format.unwrap_or(Format::List),
+            sink,
+        ))),
     })
 }
 
 fn is_web_page(data: &[&[u8]]) -> bool {
     let starts = |line: &[u8], tag: &str| {
-        line.get(..tag.len()).is_some_and(|head| head.eq_ignore_ascii_case(tag.as_bytes()))
+        line.get(..tag.len())
+            .is_some_and(|head| head.eq_ignore_ascii_case(tag.as_bytes()))
     };
     data.first().is_some_and(|first| {
-        ["<!doctype", "<html", "<?xml", "<head", "<body", "<!--"].iter().any(|tag| starts(first, tag))
+        ["<!doctype", "<html", "<?xml", "<head", "<body", "<!--"]
+            .iter()
+            .any(|tag| starts(first, tag))
             || first.starts_with(b"<") && data.last().is_some_and(|last| last.ends_with(b">"))
     })
 }
@@ -68,7 +82,9 @@ fn recognise(all: &[&[u8]], data: &[&[u8]]) -> Option<Format> {
     let most = |test: &dyn Fn(&[u8]) -> bool| count(test) * 2 >= data.len();
 
     let rules = count(&lines::is_adblock_rule);
-    let titled = all.iter().any(|line| line.to_ascii_lowercase().starts_with(b"! title:"));
+    let titled = all
+        .iter()
+        .any(|line| line.to_ascii_lowercase().starts_with(b"! title:"));
     let has_pattern = |line: &[u8]| titled && line.starts_with(b"/");
     let adblock_header = all.iter().any(|line| line.starts_with(b"! "));
     if first.to_ascii_lowercase().starts_with(b"[adblock")
@@ -84,7 +100,11 @@ fn recognise(all: &[&[u8]], data: &[&[u8]]) -> Option<Format> {
         Some(Format::Hosts)
     } else if most(&|line| lines::labelled_range(line).is_some()) {
         Some(Format::P2p)
-    } else if most(&|line| words(line).next().is_some_and(|word| is_any_of(word, &["add", "create"]))) {
+    } else if most(&|line| {
+        words(line)
+            .next()
+            .is_some_and(|word| is_any_of(word, &["add", "create"]))
+    }) {
         Some(Format::Ipset)
     } else {
         None
@@ -94,17 +114,24 @@ fn recognise(all: &[&[u8]], data: &[&[u8]]) -> Option<Format> {
 /// Not `[2001:db8::1]`, nor a heading such as `[banned]`.
 fn opens_json(line: &[u8]) -> bool {
     match line {
-        [b'[', rest @ ..] => rest.trim_ascii_start().first().is_none_or(|next| b"\"{[]".contains(next)),
+        [b'[', rest @ ..] => rest
+            .trim_ascii_start()
+            .first()
+            .is_none_or(|next| b"\"{[]".contains(next)),
         line => line.starts_with(b"{"),
     }
 }
 
 fn is_json_lines(data: &[&[u8]]) -> bool {
-    let is_value =
-        |line: &&&[u8]| line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
+    let is_value = |line: &&&[u8]| {
+        line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok()
+    };
     // A document with one object on each line still opens with a bracket, or with an unclosed brace.
-    let opens_document = |line: &[u8]| line == b"{" || line.ends_with(b"[") || line.starts_with(b"[");
-    data.len() > 1 && !opens_document(data[0]) && data.iter().filter(is_value).count() * 2 >= data.len()
+    let opens_document =
+        |line: &[u8]| line == b"{" || line.ends_with(b"[") || line.starts_with(b"[");
+    data.len() > 1
+        && !opens_document(data[0])
+        && data.iter().filter(is_value).count() * 2 >= data.len()
 }
 
 /// The address of a hosts file that sends every name to a server of its own.

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::lines::{first_field, two_columns};
 use super::text::{is_comment, trim};
 use super::{
-    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Options, Output, clean,
-    has_word, is_any_of, parse_field,
+    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Options, Output,
+    clean, has_word, is_any_of, parse_field,
 };
 use crate::entry::{Entry, Parsed, parse_address, quote, token_text};
 
@@ -16,8 +16,17 @@ const SAMPLE_ROWS: usize = 200;
 const MAX_COLUMNS: usize = 1024;
 const URL_WORDS: &[&str] = &["url", "uri", "domain", "host", "hostname", "fqdn", "site"];
 /// Columns about whoever published or reported the entry.
-const PUBLISHER_WORDS: &[&str] =
-    &["link", "reference", "references", "ref", "detail", "details", "report", "reporter", "permalink"];
+const PUBLISHER_WORDS: &[&str] = &[
+    "link",
+    "reference",
+    "references",
+    "ref",
+    "detail",
+    "details",
+    "report",
+    "reporter",
+    "permalink",
+];
 
 struct Splitter {
     csv: Box<csv_core::Reader>,
@@ -46,14 +55,22 @@ impl Splitter {
         self.bytes.resize(text.len() + 1, 0);
         let (_, _, written, ended) = self.csv.read_record(text, &mut self.bytes, &mut self.ends);
         let (result, _, _, more) =
-            self.csv.read_record(b"\n", &mut self.bytes[written..], &mut self.ends[ended..]);
+            self.csv
+                .read_record(b"\n", &mut self.bytes[written..], &mut self.ends[ended..]);
         self.count = ended + more;
         result != ReadRecordResult::InputEmpty
     }
 
     fn cell(&self, column: usize) -> &[u8] {
-        let start = column.checked_sub(1).and_then(|before| self.ends.get(before)).map_or(0, |end| *end);
-        if column < self.count { trim(&self.bytes[start..self.ends[column]]) } else { b"" }
+        let start = column
+            .checked_sub(1)
+            .and_then(|before| self.ends.get(before))
+            .map_or(0, |end| *end);
+        if column < self.count {
+            trim(&self.bytes[start..self.ends[column]])
+        } else {
+            b""
+        }
     }
 
     fn cells(&self) -> impl Iterator<Item = &[u8]> {
@@ -85,9 +102,16 @@ impl Sample {
         let mut splitter = Splitter::new(delimiter);
         let (mut above, mut rows) = (Vec::new(), Vec::<Vec<_>>::new());
         for line in lines {
-            let text = if is_comment(line) && line[0] != delimiter { &line[1..] } else { line };
+            let text = if is_comment(line) && line[0] != delimiter {
+                &line[1..]
+            } else {
+                line
+            };
             splitter.split(text);
-            let cells: Vec<_> = splitter.cells().map(|cell| clean(cell).into_owned()).collect();
+            let cells: Vec<_> = splitter
+                .cells()
+                .map(|cell| clean(cell).into_owned())
+                .collect();
             let has_entry = cells.iter().any(|cell| Parsed::new(cell).is_ok());
             // A token may have any text in it, so only a header shows that its line is a row.
             let is_header = |names: &Vec<Vec<u8>>| {
@@ -111,11 +135,22 @@ impl Sample {
             .max_by_key(|&(len, count)| (count, len))
             .map_or(0, |mode| mode.0);
         // Of a title, comments and perhaps a row of units, the header is what names a column of entries.
-        above
-            .retain(|names| names.len() >= width && names.iter().filter(|name| !name.is_empty()).count() > 1);
+        above.retain(|names| {
+            names.len() >= width && names.iter().filter(|name| !name.is_empty()).count() > 1
+        });
         let names_entries = |names: &&Vec<Vec<u8>>| names.iter().any(|name| is_entry_name(name));
-        let header = above.iter().rfind(names_entries).or(above.last()).cloned().unwrap_or_default();
-        Self { delimiter, header, rows, width }
+        let header = above
+            .iter()
+            .rfind(names_entries)
+            .or(above.last())
+            .cloned()
+            .unwrap_or_default();
+        Self {
+            delimiter,
+            header,
+            rows,
+            width,
+        }
     }
 
     fn name(&self, column: usize) -> &[u8] {
@@ -123,38 +158,51 @@ impl Sample {
     }
 
     fn cells(&self, column: usize) -> impl Iterator<Item = &[u8]> {
-        self.rows.iter().filter_map(move |row| row.get(column)).map(Vec::as_slice)
+        self.rows
+            .iter()
+            .filter_map(move |row| row.get(column))
+            .map(Vec::as_slice)
     }
 
     fn mostly(&self, column: usize, test: impl Fn(&Parsed) -> bool) -> bool {
-        self.cells(column).filter(|cell| Parsed::new(cell).is_ok_and(|parsed| test(&parsed))).count() * 2
+        self.cells(column)
+            .filter(|cell| Parsed::new(cell).is_ok_and(|parsed| test(&parsed)))
+            .count()
+            * 2
             >= self.rows.len()
     }
 
     fn is_paired(&self, column: usize) -> bool {
-        let is_length = |cell: &[u8]| (1..=3).contains(&cell.len()) && cell.iter().all(u8::is_ascii_digit);
+        let is_length =
+            |cell: &[u8]| (1..=3).contains(&cell.len()) && cell.iter().all(u8::is_ascii_digit);
         if has_word(self.name(column + 1), LENGTH_WORDS) && self.cells(column + 1).all(is_length) {
             return self.cells(column).any(|cell| parse_address(cell).is_some());
         }
-        let named = has_word(self.name(column), FIRST_WORDS) && has_word(self.name(column + 1), LAST_WORDS);
+        let named =
+            has_word(self.name(column), FIRST_WORDS) && has_word(self.name(column + 1), LAST_WORDS);
         let pairs = self
             .cells(column)
             .zip(self.cells(column + 1))
             .filter(|(a, b)| two_columns(a, b, false).is_some());
-        let unnamed =
-            !is_entry_name(self.name(column + 1)) || has_word(self.name(column + 1), &["mask", "netmask"]);
+        let unnamed = !is_entry_name(self.name(column + 1))
+            || has_word(self.name(column + 1), &["mask", "netmask"]);
         self.mostly(column + 1, Parsed::is_address)
             && (named || unnamed && pairs.count() * 10 >= self.rows.len() * 9)
     }
 
     /// Links to one site, as a publisher's own are.
     fn is_one_site(&self, column: usize) -> bool {
-        let hosts = self.cells(column).filter_map(|cell| match Parsed::new(cell) {
-            Ok(Parsed::Url(url)) => Some(url.as_url().host.to_vec()),
-            _ => None,
-        });
+        let hosts = self
+            .cells(column)
+            .filter_map(|cell| match Parsed::new(cell) {
+                Ok(Parsed::Url(url)) => Some(url.as_url().host.to_vec()),
+                _ => None,
+            });
         self.rows.len() > 1
-            && hosts.dedup_with_count().exactly_one().is_ok_and(|(count, _)| count == self.rows.len())
+            && hosts
+                .dedup_with_count()
+                .exactly_one()
+                .is_ok_and(|(count, _)| count == self.rows.len())
     }
 
     fn describe(&self, columns: &[usize]) -> String {
@@ -168,18 +216,25 @@ impl Sample {
     fn named_column(&self, column: &Column) -> Result<usize> {
         let found = match column {
             Column::Number(number) => Some(number.get() - 1).filter(|&column| column < self.width),
-            Column::Name(name) => {
-                self.header.iter().position(|other| other.eq_ignore_ascii_case(name.as_bytes()))
-            }
+            Column::Name(name) => self
+                .header
+                .iter()
+                .position(|other| other.eq_ignore_ascii_case(name.as_bytes())),
         };
         let all = self.describe(&(0..self.width).collect_vec());
-        found.ok_or_else(|| anyhow::anyhow!("the column that is set is not there; the columns are {all}"))
+        found.ok_or_else(|| {
+            anyhow::anyhow!("the column that is set is not there; the columns are {all}")
+        })
     }
 
     fn entry_column(&self) -> Result<Option<usize>> {
-        let all = (0..self.width).filter(|&column| self.mostly(column, |_| true)).collect_vec();
+        let all = (0..self.width)
+            .filter(|&column| self.mostly(column, |_| true))
+            .collect_vec();
         let mut columns = all.clone();
-        columns.retain(|&column| column == 0 || !all.contains(&(column - 1)) || !self.is_paired(column - 1));
+        columns.retain(|&column| {
+            column == 0 || !all.contains(&(column - 1)) || !self.is_paired(column - 1)
+        });
         let tests: [&dyn Fn(usize) -> bool; 3] = [
             &|column| !has_word(self.name(column), PUBLISHER_WORDS),
             &|column| is_entry_name(self.name(column)),
@@ -190,8 +245,10 @@ impl Sample {
                 columns.retain(|&column| test(column));
             }
         }
-        let (is_about_publisher, is_own) =
-            (|column| !tests[0](column), |column| is_any_of(self.name(column), &["link"]));
+        let (is_about_publisher, is_own) = (
+            |column| !tests[0](column),
+            |column| is_any_of(self.name(column), &["link"]),
+        );
         match columns[..] {
             [] => Ok(None),
             [column] if !is_about_publisher(column) || is_own(column) => Ok(Some(column)),
@@ -210,10 +267,17 @@ fn is_entry_name(name: &[u8]) -> bool {
 /// `None` leaves the lines to be read as a plain list.
 pub fn recognise(lines: &[&[u8]], options: &Options) -> Result<Option<Reader>> {
     let lines = &lines[..lines.len().min(10 * SAMPLE_ROWS)];
-    let data = lines.iter().filter(|line| !is_comment(line)).take(SAMPLE_ROWS).collect_vec();
-    let samples = b"|;,\t".iter().filter(|delimiter| lines.iter().any(|line| line.contains(delimiter)));
-    let samples =
-        samples.map(|&delimiter| Sample::take(lines, delimiter)).filter(|sample| !sample.rows.is_empty());
+    let data = lines
+        .iter()
+        .filter(|line| !is_comment(line))
+        .take(SAMPLE_ROWS)
+        .collect_vec();
+    let samples = b"|;,\t"
+        .iter()
+        .filter(|delimiter| lines.iter().any(|line| line.contains(delimiter)));
+    let samples = samples
+        .map(|&delimiter| Sample::take(lines, delimiter))
+        .filter(|sample| !sample.rows.is_empty());
     let Some(sample) =
         samples.max_by_key(|sample| (!sample.header.is_empty(), sample.rows.len(), sample.width))
     else {
@@ -221,15 +285,31 @@ pub fn recognise(lines: &[&[u8]], options: &Options) -> Result<Option<Reader>> {
     };
     let chosen = options.format.is_some() || options.column.is_some();
     let leads = |line: &[u8]| parse_field(first_field(line).0).is_some();
-    let (leading, cut) = (data.iter().filter(|line| leads(line)).count(), sample.rows.len());
-    let headed = sample.header.iter().any(|name| is_entry_name(name) || has_word(name, FIRST_WORDS));
+    let (leading, cut) = (
+        data.iter().filter(|line| leads(line)).count(),
+        sample.rows.len(),
+    );
+    let headed = sample
+        .header
+        .iter()
+        .any(|name| is_entry_name(name) || has_word(name, FIRST_WORDS));
     if !chosen && (cut * 2 <= leading || !headed && leading * 2 >= cut) {
         // Entries come first on the lines, and a plain list may have further columns too.
-        let has_path =
-            |field: &&[u8]| field.contains(&b'/') && matches!(parse_field(field), Some(Parsed::Url(_)));
-        let urls = data.iter().map(|line| first_field(line).0).filter(has_path).collect_vec();
+        let has_path = |field: &&[u8]| {
+            field.contains(&b'/') && matches!(parse_field(field), Some(Parsed::Url(_)))
+        };
+        let urls = data
+            .iter()
+            .map(|line| first_field(line).0)
+            .filter(has_path)
+            .collect_vec();
         if cut * 2 > leading
-            && urls.iter().filter(|url| url.contains(&sample.delimiter)).count() * 10 > urls.len() * 9
+            && urls
+                .iter()
+                .filter(|url| url.contains(&sample.delimiter))
+                .count()
+                * 10
+                > urls.len() * 9
         {
             let delimiter = char::from(sample.delimiter);
             bail!(
@@ -255,14 +335,19 @@ pub fn recognise(lines: &[&[u8]], options: &Options) -> Result<Option<Reader>> {
 impl Reader {
     fn row(&self, text: &[u8], out: &mut Output<'_>) {
         let cell = self.splitter.cell(self.column);
-        let is_header = self.header.get(self.column).is_some_and(|name| name == cell && !name.is_empty());
+        let is_header = self
+            .header
+            .get(self.column)
+            .is_some_and(|name| name == cell && !name.is_empty());
         if is_header || self.splitter.cells().all(<[u8]>::is_empty) {
             return;
         }
         let may_be_cut = || {
             let mut has_path = false;
             parse_field(cell).inspect(|parsed| {
-                parsed.for_each(|entry| has_path = matches!(entry, Entry::Url(url) if !url.path.is_empty()))
+                parsed.for_each(|entry| {
+                    has_path = matches!(entry, Entry::Url(url) if !url.path.is_empty())
+                })
             });
             has_path
         };
@@ -274,17 +359,30 @@ impl Reader {
             || self.header.iter().zip(self.splitter.cells()).any(is_flag)
         {
             out.skip_contrary(text);
-        } else if self.splitter.cells().skip(self.width).any(|cell| !cell.is_empty()) && may_be_cut() {
+        } else if self
+            .splitter
+            .cells()
+            .skip(self.width)
+            .any(|cell| !cell.is_empty())
+            && may_be_cut()
+        {
             out.skip(
                 text,
                 &"the row has more cells than the others, so its URL may be cut short; quote the URL",
             );
         } else if cell.is_empty() {
-            out.skip(text, &format_args!("it has nothing in column {}", self.column + 1));
+            out.skip(
+                text,
+                &format_args!("it has nothing in column {}", self.column + 1),
+            );
         } else if self.paired {
             out.entry(
-                &two_columns(&clean(cell), &clean(self.splitter.cell(self.column + 1)), true)
-                    .unwrap_or_default(),
+                &two_columns(
+                    &clean(cell),
+                    &clean(self.splitter.cell(self.column + 1)),
+                    true,
+                )
+                .unwrap_or_default(),
             );
         } else {
             out.entry(cell);
@@ -311,7 +409,9 @@ impl LineFormat for Reader {
             if !stands_alone && text.len() < 1 << 16 {
                 text.extend([b"\n", line].concat());
                 if line.contains(&b'"') && self.splitter.split(text) {
-                    self.open_row.take().inspect(|(_, text)| self.row(text, out));
+                    self.open_row
+                        .take()
+                        .inspect(|(_, text)| self.row(text, out));
                 }
                 return Ok(());
             }

@@ -9,7 +9,10 @@ pub const MAX_LINE_LEN: usize = 1 << 20;
 
 /// UTF-8, whatever byte-order mark the input starts with.
 pub fn decode(input: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+    encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input)
 }
 
 pub fn unpack(input: impl Read) -> io::Result<impl Read> {
@@ -29,7 +32,11 @@ pub struct Limited<R> {
 
 impl<R> Limited<R> {
     pub fn new(input: R, limit: u64) -> Self {
-        Self { input, limit, read: 0 }
+        Self {
+            input,
+            limit,
+            read: 0,
+        }
     }
 }
 
@@ -49,13 +56,20 @@ impl<R: Read> Read for Limited<R> {
 
 /// Visits each line with its number. Lines end with LF, CRLF or CR. Of one that is longer than
 /// [`MAX_LINE_LEN`], only a little more than that is kept.
-pub fn for_each_line(input: impl Read, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+pub fn for_each_line(
+    input: impl Read,
+    mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, input);
     let (mut number, mut carried, mut after_cr) = (0, Vec::new(), false);
     loop {
         let buffer = input.fill_buf()?;
         if buffer.is_empty() {
-            return if carried.is_empty() { Ok(()) } else { visit(number + 1, &carried) };
+            return if carried.is_empty() {
+                Ok(())
+            } else {
+                visit(number + 1, &carried)
+            };
         }
         let mut start = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', buffer) {
@@ -91,7 +105,8 @@ pub fn trim(text: &[u8]) -> &[u8] {
 }
 
 pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+    line.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
 }
 
 pub fn is_comment(line: &[u8]) -> bool {

@@ -57,7 +57,11 @@ impl<M: Memory> Confirm<'_, '_, M> {
             held = true;
             if head.is_visible(self.side)
                 && covers(head.variant())
-                && let Some(terms) = self.map.layout.terms.get(&self.map.memory, table.terms_of(head))
+                && let Some(terms) = self
+                    .map
+                    .layout
+                    .terms
+                    .get(&self.map.memory, table.terms_of(head))
             {
                 found(self.tally, head.variant(), terms);
             }
@@ -99,7 +103,10 @@ impl<M: Memory> Confirm<'_, '_, M> {
 
     #[inline(never)]
     fn token(&mut self, hash: &TokenHash) {
-        if self.may_hold(TableId::Digest, key::token_trail(hash, &self.map.layout.secrets).0) {
+        if self.may_hold(
+            TableId::Digest,
+            key::token_trail(hash, &self.map.layout.secrets).0,
+        ) {
             self.search(
                 &key::token_anchor(hash, &self.map.layout.secrets),
                 |variant| variant == key::TOKEN_VARIANT,
@@ -137,7 +144,12 @@ impl<M: Memory> Confirm<'_, '_, M> {
 
     /// Goes on from the last one, so that no byte of a long path is hashed twice.
     #[inline(always)]
-    fn digest<'d>(&self, url: &RequestUrl, node: &Node, last: &'d mut Option<(Digest, Node)>) -> &'d Digest {
+    fn digest<'d>(
+        &self,
+        url: &RequestUrl,
+        node: &Node,
+        last: &'d mut Option<(Digest, Node)>,
+    ) -> &'d Digest {
         let text = url.reading(node.reading.into());
         last.take_if(|(_, last)| {
             (last.start, last.reading) != (node.start, node.reading) || last.end > node.end
@@ -145,7 +157,10 @@ impl<M: Memory> Confirm<'_, '_, M> {
         let (digest, done) = last.get_or_insert_with(|| {
             (
                 Digest::new(url.host_len() - node.start, &self.map.layout.secrets),
-                Node { end: node.start, ..*node },
+                Node {
+                    end: node.start,
+                    ..*node
+                },
             )
         });
         digest.extend(&text[done.end..node.end]);
@@ -165,23 +180,35 @@ impl<M: Memory> Confirm<'_, '_, M> {
     /// down a trie of stems, which may pass over any parameter of the request.
     #[cold]
     fn query(&mut self, url: &RequestUrl, node: &Node, last: &mut Option<(Digest, Node)>) {
-        let (Some(first_mark), _) = stem::find(&self.map.memory, &self.map.layout, node.trail) else {
+        let (Some(first_mark), _) = stem::find(&self.map.memory, &self.map.layout, node.trail)
+        else {
             return;
         };
         let (params, digest) = (url.params(), *self.digest(url, node, last));
         let Walk { marks, stems } = &mut *params.walk();
         if marks.is_empty() {
-            marks.extend(params.iter().map(|param| stem::mark_of(param, &self.map.layout)));
+            marks.extend(
+                params
+                    .iter()
+                    .map(|param| stem::mark_of(param, &self.map.layout)),
+            );
         }
         stems.clear();
         let mut from = 0;
         while *self.budget >= 0 {
-            let (trail, wanted) =
-                stems.last().map_or((node.trail, first_mark), |&(_, hash, mark)| (Trail(hash), mark));
-            let passed = marks[from..].iter().position(|&mark| wanted == stem::ANY || mark == wanted);
+            let (trail, wanted) = stems
+                .last()
+                .map_or((node.trail, first_mark), |&(_, hash, mark)| {
+                    (Trail(hash), mark)
+                });
+            let passed = marks[from..]
+                .iter()
+                .position(|&mark| wanted == stem::ANY || mark == wanted);
             *self.budget -= 1 + passed.unwrap_or(marks.len() - from) as isize / 16;
             let Some(next) = passed.map(|passed| from + passed) else {
-                let Some((last, ..)) = stems.pop() else { return };
+                let Some((last, ..)) = stems.pop() else {
+                    return;
+                };
                 from = last + 1;
                 continue;
             };
@@ -192,9 +219,15 @@ impl<M: Memory> Confirm<'_, '_, M> {
                     *self.budget -= 1 + params.get(index).len() as isize / 8;
                     digest.with_param(params.get(index))
                 });
-                self.search(&digest.anchor(longer), covers(url, node), |tally, variant, terms| {
-                    tally.add(terms, Place::url(url, node, variant), || Some(Box::new(chosen().collect())))
-                });
+                self.search(
+                    &digest.anchor(longer),
+                    covers(url, node),
+                    |tally, variant, terms| {
+                        tally.add(terms, Place::url(url, node, variant), || {
+                            Some(Box::new(chosen().collect()))
+                        })
+                    },
+                );
             }
             let (mark, steps) = stem::find(&self.map.memory, &self.map.layout, longer);
             *self.budget -= (steps + params.get(next).len() / 64) as isize;
@@ -209,6 +242,10 @@ impl<M: Memory> Confirm<'_, '_, M> {
 fn covers(url: &RequestUrl, node: &Node) -> impl Fn(u8) -> bool {
     let subtrees = 1u16 << node.scope as u8 | 1 << Scope::HostAndBelow as u8;
     let is_whole = node.end == url.reading(node.reading.into()).len();
-    let variants = if is_whole { subtrees | subtrees << 4 } else { subtrees };
+    let variants = if is_whole {
+        subtrees | subtrees << 4
+    } else {
+        subtrees
+    };
     move |variant| variants >> variant & 1 != 0
 }

@@ -52,9 +52,17 @@ impl FileId {
 
 fn open_regular(path: &Path, write: bool) -> Result<(File, Metadata), OpenError> {
     // Without O_NONBLOCK, a pipe at the path would hang the worker.
-    let file = File::options().read(true).write(write).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .write(write)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
     let metadata = file.metadata()?;
-    if metadata.is_file() { Ok((file, metadata)) } else { Err(FormatError::Foreign.into()) }
+    if metadata.is_file() {
+        Ok((file, metadata))
+    } else {
+        Err(FormatError::Foreign.into())
+    }
 }
 
 /// A reader's hold on whichever map is at a path. It keeps the last good one.
@@ -71,7 +79,11 @@ impl Follower {
     pub const INTERVAL: Duration = Duration::from_millis(500);
 
     pub fn new(path: PathBuf) -> Self {
-        Self { map: None, file: None, path }
+        Self {
+            map: None,
+            file: None,
+            path,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -95,7 +107,10 @@ impl Follower {
             return Ok(false);
         }
         let (file, metadata) = open_regular(&self.path, false)?;
-        (self.map, self.file) = (Some(Map::open(Mapping::of(&file)?)?), Some(FileId::of(&metadata)));
+        (self.map, self.file) = (
+            Some(Map::open(Mapping::of(&file)?)?),
+            Some(FileId::of(&metadata)),
+        );
         Ok(true)
     }
 }

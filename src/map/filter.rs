@@ -16,7 +16,10 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(start: usize, blocks: usize) -> Self {
-        Self { bits: start, blocks }
+        Self {
+            bits: start,
+            blocks,
+        }
     }
 
     /// Words of bits and counts together. Requests read a third of them.
@@ -31,7 +34,9 @@ impl Filter {
         }
         let loads = (1..=1000).rev().map(|tenths| f64::from(tenths) / 10.0);
         // The margin covers chance, so that a measured rate is at most the stated one.
-        let load = loads.into_iter().find(|&load| expected_rate(load) <= false_positive_rate * 0.95);
+        let load = loads
+            .into_iter()
+            .find(|&load| expected_rate(load) <= false_positive_rate * 0.95);
         (keys as f64 / load.unwrap_or(0.1)).ceil().max(1.0) as usize
     }
 
@@ -48,8 +53,9 @@ impl Filter {
     #[inline]
     pub fn contains(&self, memory: &impl Memory, hash: u64) -> bool {
         let (line, positions) = (memory.line(self.bits + self.block(hash)), positions(hash));
-        let all_set =
-            |words: Range<usize>| words.fold(1, |all, word| all & line(word) >> positions[word]) != 0;
+        let all_set = |words: Range<usize>| {
+            words.fold(1, |all, word| all & line(word) >> positions[word]) != 0
+        };
         // Half the bits rule out nine absent keys in ten.
         all_set(0..LINE / 2) && all_set(LINE / 2..LINE)
     }
@@ -90,7 +96,11 @@ impl Filter {
         let block = self.block(hash);
         let counts = self.counts(block);
         for (word, position) in positions(hash).into_iter().enumerate() {
-            let places = [self.bits + block + word, counts + word * 2, counts + word * 2 + 1];
+            let places = [
+                self.bits + block + word,
+                counts + word * 2,
+                counts + word * 2 + 1,
+            ];
             let changed = change(1 << position, places.map(|at| memory.load(at)));
             for (at, word) in places.into_iter().zip(changed) {
                 memory.store(at, word);

@@ -43,7 +43,9 @@ pub enum FormatError {
         "it has format {0}, and this build reads format {VERSION}: upgrade the nginx module and this program"
     )]
     Newer(u64),
-    #[error("it has format {0}, and this build reads format {VERSION}: upgrade and restart the updater")]
+    #[error(
+        "it has format {0}, and this build reads format {VERSION}: upgrade and restart the updater"
+    )]
     Older(u64),
     #[error("its header is damaged")]
     Damaged,
@@ -62,7 +64,10 @@ pub struct Secrets {
 #[cfg(feature = "updater")]
 impl Secrets {
     pub fn random() -> std::io::Result<Self> {
-        Ok(Self { seed: getrandom::u64()?, digest_key: [getrandom::u64()?, getrandom::u64()?] })
+        Ok(Self {
+            seed: getrandom::u64()?,
+            digest_key: [getrandom::u64()?, getrandom::u64()?],
+        })
     }
 }
 
@@ -96,23 +101,45 @@ impl Layout {
         end += sizes.terms;
         let tables = TableId::ALL.map(|id| {
             // A stem has a mark where the others have their terms.
-            let terms = if id == TableId::Stem { 1 << Head::MAX_TERMS_BITS } else { sizes.terms };
+            let terms = if id == TableId::Stem {
+                1 << Head::MAX_TERMS_BITS
+            } else {
+                sizes.terms
+            };
             let table = Table::new(end, id, sizes.slots[id as usize], terms);
             end += table.words();
             table
         });
-        Self { filter, secrets, tables, terms, sizes, words: end }
+        Self {
+            filter,
+            secrets,
+            tables,
+            terms,
+            sizes,
+            words: end,
+        }
     }
 
     fn header(&self) -> [u64; FIXED_WORDS] {
-        let Secrets { seed, digest_key: [key0, key1] } = self.secrets;
+        let Secrets {
+            seed,
+            digest_key: [key0, key1],
+        } = self.secrets;
         let mut header = [0; FIXED_WORDS];
         header[..5].copy_from_slice(&[MAGIC, VERSION, seed, key0, key1]);
-        let sizes = [self.sizes.sources, self.sizes.filter_blocks, self.sizes.terms];
-        for (word, size) in header[5..].iter_mut().zip(sizes.into_iter().chain(self.sizes.slots)) {
+        let sizes = [
+            self.sizes.sources,
+            self.sizes.filter_blocks,
+            self.sizes.terms,
+        ];
+        for (word, size) in header[5..]
+            .iter_mut()
+            .zip(sizes.into_iter().chain(self.sizes.slots))
+        {
             *word = size as u64;
         }
-        header[FIXED_WORDS - 1] = xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
+        header[FIXED_WORDS - 1] =
+            xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
         header
     }
 
@@ -135,13 +162,27 @@ impl Layout {
         // Bounded, so that the arithmetic of a layout cannot overflow; the checksum then fails.
         let size = |at: usize| header[at].clamp(1, usize::MAX as u64 >> 16) as usize;
         let slots = std::array::from_fn(|table| size(8 + table));
-        let sizes = Sizes { sources: size(5), filter_blocks: size(6), terms: size(7), slots };
-        let layout = Self::new(sizes, Secrets { seed: header[2], digest_key: [header[3], header[4]] });
+        let sizes = Sizes {
+            sources: size(5),
+            filter_blocks: size(6),
+            terms: size(7),
+            slots,
+        };
+        let layout = Self::new(
+            sizes,
+            Secrets {
+                seed: header[2],
+                digest_key: [header[3], header[4]],
+            },
+        );
         if layout.header() != header {
             return Err(FormatError::Damaged);
         }
         if layout.words != memory.word_count() {
-            return Err(FormatError::Length { expected: layout.words * 8, found: memory.word_count() * 8 });
+            return Err(FormatError::Length {
+                expected: layout.words * 8,
+                found: memory.word_count() * 8,
+            });
         }
         Ok(layout)
     }
@@ -152,7 +193,8 @@ impl Layout {
     }
 
     pub fn source_name_at(&self, source: u16) -> Option<usize> {
-        (usize::from(source) < self.sizes.sources).then(|| SOURCES + usize::from(source) * name::WORDS)
+        (usize::from(source) < self.sizes.sources)
+            .then(|| SOURCES + usize::from(source) * name::WORDS)
     }
 }
 

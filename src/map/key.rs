@@ -36,7 +36,11 @@ pub trait Family: Copy {
     fn levels_near(self, memory: &impl Memory) -> u64 {
         let levels = Self::levels(memory);
         // With one level, the guide would cost a cache miss to save one at most.
-        if levels & levels.wrapping_sub(1) == 0 { levels } else { self.guided(memory, levels) }
+        if levels & levels.wrapping_sub(1) == 0 {
+            levels
+        } else {
+            self.guided(memory, levels)
+        }
     }
 
     fn guided(self, memory: &impl Memory, levels: u64) -> u64;
@@ -47,7 +51,9 @@ pub trait Family: Copy {
     fn mark_guide(self, memory: &impl Memory, len: u8, level: u32);
 
     fn level(len: u8) -> u32 {
-        (0..Self::ALL_LEVELS.count_ones()).find(|&level| Self::anchor_len(level) <= len).unwrap_or(0)
+        (0..Self::ALL_LEVELS.count_ones())
+            .find(|&level| Self::anchor_len(level) <= len)
+            .unwrap_or(0)
     }
 
     /// Which network under its anchor this is: its further bits, after a leading 1.
@@ -103,7 +109,11 @@ impl Family for V4 {
     #[inline]
     fn anchor(self, len: u8, secrets: &Secrets) -> Anchor {
         let marked = (1 << 32 | u64::from(self.0)) >> (32 - len);
-        Anchor { table: TableId::V4, hash: scramble(marked, secrets), key: marked.into() }
+        Anchor {
+            table: TableId::V4,
+            hash: scramble(marked, secrets),
+            key: marked.into(),
+        }
     }
 
     #[inline]
@@ -126,7 +136,10 @@ impl Family for V4 {
     fn mark_guide(self, memory: &impl Memory, len: u8, level: u32) {
         let first = self.0 >> 16;
         for block in first..first + (1 << 16u8.saturating_sub(len)) {
-            memory.set_bits(Self(block << 16).guide_word(), 1 << level.min(Self::WIDE) << ((block & 7) * 8));
+            memory.set_bits(
+                Self(block << 16).guide_word(),
+                1 << level.min(Self::WIDE) << ((block & 7) * 8),
+            );
         }
     }
 }
@@ -168,7 +181,11 @@ impl Family for V6 {
         let prefix = self.0.unbounded_shr(u32::from(128 - len));
         let hash = xxh3_64_with_seed(&prefix.to_le_bytes(), secrets.seed.wrapping_add(len.into()));
         // A 1 before the prefix tells its length, but for whole addresses, which have a table to themselves.
-        Anchor { table: Self::table(len), hash, key: 1u128.unbounded_shl(len.into()) | prefix }
+        Anchor {
+            table: Self::table(len),
+            hash,
+            key: 1u128.unbounded_shl(len.into()) | prefix,
+        }
     }
 
     #[inline]
@@ -228,7 +245,8 @@ impl Trail {
         let (bytes, mask) = (words(padded), words(&MASKS[Self::PART - len..]));
         // Only a slash becomes zero, and no part ends in one, so no two parts are padded alike.
         let slashes = u64::from_ne_bytes([b'/'; 8]);
-        let part: [_; 4] = std::array::from_fn(|at| ((bytes[at] ^ slashes) & mask[at]).to_ne_bytes());
+        let part: [_; 4] =
+            std::array::from_fn(|at| ((bytes[at] ^ slashes) & mask[at]).to_ne_bytes());
         Self(xxh3_64_with_seed(part.as_flattened(), self.0))
     }
 
@@ -272,7 +290,11 @@ impl Digest {
     #[inline]
     pub fn anchor(&self, trail: Trail) -> Anchor {
         let key = self.0.finish128().as_u128() >> (u128::BITS - TableId::Digest.key_bits());
-        Anchor { table: TableId::Digest, hash: trail.0, key }
+        Anchor {
+            table: TableId::Digest,
+            hash: trail.0,
+            key,
+        }
     }
 }
 

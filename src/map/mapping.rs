@@ -38,7 +38,12 @@ impl WritableMapping {
 
     /// Zeroed words that belong to this process alone.
     pub fn anonymous(words: usize) -> io::Result<Self> {
-        Self::new(words, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
+        Self::new(
+            words,
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+            -1,
+        )
     }
 
     fn of_file(file: &File, protection: libc::c_int) -> io::Result<Self> {
@@ -50,28 +55,52 @@ impl WritableMapping {
         )
     }
 
-    fn new(words: usize, protection: libc::c_int, flags: libc::c_int, file: RawFd) -> io::Result<Self> {
+    fn new(
+        words: usize,
+        protection: libc::c_int,
+        flags: libc::c_int,
+        file: RawFd,
+    ) -> io::Result<Self> {
         let len = words * size_of::<u64>();
-        let room = MmapRaw::from(MmapOptions::new().len(len + HUGE_PAGE).no_reserve_swap().map_anon()?);
-        let start = room.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE)).cast();
+        let room = MmapRaw::from(
+            MmapOptions::new()
+                .len(len + HUGE_PAGE)
+                .no_reserve_swap()
+                .map_anon()?,
+        );
+        let start = room
+            .as_mut_ptr()
+            .map_addr(|address| address.next_multiple_of(HUGE_PAGE))
+            .cast();
         // SAFETY: the pages that are replaced lie within `room`, to which nothing else refers. The
         // advice is only a hint.
         unsafe {
             if len > 0
-                && libc::mmap(start, len, protection, flags | libc::MAP_FIXED, file, 0) == libc::MAP_FAILED
+                && libc::mmap(start, len, protection, flags | libc::MAP_FIXED, file, 0)
+                    == libc::MAP_FAILED
             {
                 return Err(io::Error::last_os_error());
             }
             libc::madvise(start, len, libc::MADV_HUGEPAGE);
         }
-        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?, words, _room: room })
+        Ok(Self {
+            start: NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?,
+            words,
+            _room: room,
+        })
     }
 
     /// Moves a file on tmpfs into huge pages, if the kernel can. For before it has readers, who
     /// would wait meanwhile.
     pub fn gather(self) -> Self {
         // SAFETY: the range is this mapping, and its content stays as it is.
-        unsafe { libc::madvise(self.start.as_ptr(), self.words * size_of::<u64>(), MADV_COLLAPSE) };
+        unsafe {
+            libc::madvise(
+                self.start.as_ptr(),
+                self.words * size_of::<u64>(),
+                MADV_COLLAPSE,
+            )
+        };
         self
     }
 }
@@ -105,7 +134,10 @@ impl Memory for Mapping {
         // SAFETY: as in `as_ref`. Past the end of a short file, its last page reads as zeros, and
         // so does the room of an empty one.
         let words: &[AtomicU64] = unsafe {
-            std::slice::from_raw_parts(self.0.start.as_ptr().cast(), self.0.words.max(ALWAYS_READABLE))
+            std::slice::from_raw_parts(
+                self.0.start.as_ptr().cast(),
+                self.0.words.max(ALWAYS_READABLE),
+            )
         };
         words.load(at)
     }

@@ -49,7 +49,9 @@ impl<T: AsRef<[AtomicU64]>> Memory for T {
 
     #[inline]
     fn load(&self, at: usize) -> u64 {
-        self.as_ref().get(at).map_or(0, |word| word.load(Ordering::Relaxed))
+        self.as_ref()
+            .get(at)
+            .map_or(0, |word| word.load(Ordering::Relaxed))
     }
 
     #[inline]
@@ -62,7 +64,11 @@ impl<T: AsRef<[AtomicU64]>> Memory for T {
     #[inline]
     fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
         static ZEROS: [AtomicU64; LINE] = [const { AtomicU64::new(0) }; LINE];
-        let line = self.as_ref().get(at..).and_then(<[_]>::first_chunk).unwrap_or(&ZEROS);
+        let line = self
+            .as_ref()
+            .get(at..)
+            .and_then(<[_]>::first_chunk)
+            .unwrap_or(&ZEROS);
         |offset| line[offset].load(Ordering::Relaxed)
     }
 

@@ -33,8 +33,12 @@ pub struct Shapes {
 impl Shapes {
     #[inline(always)]
     pub fn of(memory: &impl Memory) -> Option<Self> {
-        let [any_host_depths, host_depths, below_depths] =
-            [format::ANY_HOST_DEPTHS, format::HOST_DEPTHS, format::BELOW_DEPTHS].map(|at| memory.load(at));
+        let [any_host_depths, host_depths, below_depths] = [
+            format::ANY_HOST_DEPTHS,
+            format::HOST_DEPTHS,
+            format::BELOW_DEPTHS,
+        ]
+        .map(|at| memory.load(at));
         (any_host_depths | host_depths | below_depths != 0).then(|| Self {
             any_host_depths,
             host_depths,
@@ -48,13 +52,17 @@ impl Shapes {
     pub fn walk(&self, url: &RequestUrl, secrets: &Secrets, mut visit: impl FnMut(Node)) {
         for reading in 0..url.reading_count() {
             let host = &url.reading(reading)[..url.host_len()];
-            let mut under =
-                |start, scope, depths| walk_path(url, reading, start, scope, depths, secrets, &mut visit);
+            let mut under = |start, scope, depths| {
+                walk_path(url, reading, start, scope, depths, secrets, &mut visit)
+            };
             if self.host_depths != 0 && (1..=MAX_HOST_LEN).contains(&host.len()) {
                 under(0, Scope::Host, self.host_depths);
             }
             if self.below_depths != 0 {
-                let parents = (0..host.len()).rev().take(MAX_HOST_LEN + 1).filter(|&at| host[at] == b'.');
+                let parents = (0..host.len())
+                    .rev()
+                    .take(MAX_HOST_LEN + 1)
+                    .filter(|&at| host[at] == b'.');
                 for (index, dot) in parents.enumerate() {
                     if self.below_labels & key::labels_bit(index + 1) != 0 {
                         under(dot + 1, Scope::Below, self.below_depths);
@@ -79,10 +87,23 @@ fn walk_path(
     visit: &mut impl FnMut(Node),
 ) {
     let (text, len) = (url.padded_reading(reading), url.reading(reading).len());
-    let mut node =
-        Node { trail: Trail::new(secrets), start, end: start, reading: reading as u8, scope, is_stem: false };
+    let mut node = Node {
+        trail: Trail::new(secrets),
+        start,
+        end: start,
+        reading: reading as u8,
+        scope,
+        is_stem: false,
+    };
     // The lowest bit is for the present depth. The sign stands for all greater depths, so it stays.
-    let (mut entries, mut stems) = (depths as i32, if url.has_query() { (depths >> 32) as i32 } else { 0 });
+    let (mut entries, mut stems) = (
+        depths as i32,
+        if url.has_query() {
+            (depths >> 32) as i32
+        } else {
+            0
+        },
+    );
     for end in url.ends(reading) {
         (node.trail, node.end) = (node.trail.part(&text[node.end..], end - node.end), end);
         if entries & 1 != 0 {
@@ -90,7 +111,10 @@ fn walk_path(
         }
         if end == len {
             if stems & 1 != 0 {
-                visit(Node { is_stem: true, ..node });
+                visit(Node {
+                    is_stem: true,
+                    ..node
+                });
             }
             break;
         }
@@ -114,15 +138,32 @@ pub struct Scratch {
 
 impl Default for Scratch {
     fn default() -> Self {
-        let node = Node { trail: Trail(0), start: 0, end: 0, reading: 0, scope: Scope::Host, is_stem: false };
-        Self { origin: Default::default(), count: 0, url: RequestUrl::default(), nodes: [node; KEPT] }
+        let node = Node {
+            trail: Trail(0),
+            start: 0,
+            end: 0,
+            reading: 0,
+            scope: Scope::Host,
+            is_stem: false,
+        };
+        Self {
+            origin: Default::default(),
+            count: 0,
+            url: RequestUrl::default(),
+            nodes: [node; KEPT],
+        }
     }
 }
 
 impl Scratch {
     /// Takes up a URL, unless it is the last one again.
     #[inline(always)]
-    pub(super) fn turn_to(&mut self, (host, target): (&[u8], &[u8]), shapes: Shapes, secrets: &Secrets) {
+    pub(super) fn turn_to(
+        &mut self,
+        (host, target): (&[u8], &[u8]),
+        shapes: Shapes,
+        secrets: &Secrets,
+    ) {
         if !self.url.is_of(host, target) || self.origin != (shapes, secrets.seed) {
             self.take_up((host, target), shapes, secrets, |_| {});
         }
@@ -137,7 +178,12 @@ impl Scratch {
         secrets: &Secrets,
         mut visit: impl FnMut(Node),
     ) {
-        let Self { origin, count, url, nodes } = self;
+        let Self {
+            origin,
+            count,
+            url,
+            nodes,
+        } = self;
         // No zone with URLs has these shapes, so a panic on the way leaves nothing that looks whole.
         (*origin, *count) = (Default::default(), 0);
         url.read(host, target);

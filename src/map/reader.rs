@@ -63,7 +63,13 @@ impl<M: Memory> Map<M> {
         scratch: &mut Scratch,
     ) -> Result<(Verdict, Vec<Match>), Unfinished> {
         let mut matches = Vec::new();
-        let verdict = self.confirm(subject, now, scratch, &mut Probes::default(), Some(&mut matches))?;
+        let verdict = self.confirm(
+            subject,
+            now,
+            scratch,
+            &mut Probes::default(),
+            Some(&mut matches),
+        )?;
         Ok((verdict, matches))
     }
 
@@ -91,13 +97,21 @@ impl<M: Memory> Map<M> {
         mut all: Option<&mut Vec<Match>>,
     ) -> Result<Verdict, Unfinished> {
         let mut budget = BASE_STEPS
-            + subject.url.map_or(0, |(host, target)| STEPS_PER_BYTE * (host.len() + target.len()) as isize);
+            + subject.url.map_or(0, |(host, target)| {
+                STEPS_PER_BYTE * (host.len() + target.len()) as isize
+            });
         loop {
             let mut tally = Tally::new(now, all.as_deref_mut());
             let steady = self.on_one_generation(|generation| {
                 let side = Side::of(generation);
-                Confirm { map: self, side, probes, budget: &mut budget, tally: &mut tally }
-                    .subject(subject, scratch);
+                Confirm {
+                    map: self,
+                    side,
+                    probes,
+                    budget: &mut budget,
+                    tally: &mut tally,
+                }
+                .subject(subject, scratch);
             });
             if budget < 0 {
                 return Err(Unfinished);
@@ -146,6 +160,8 @@ impl<M: Memory> Map<M> {
     pub fn source_name(&self, source: u16) -> String {
         self.layout
             .source_name_at(source)
-            .map_or_else(String::new, |at| name::from_words(std::array::from_fn(self.memory.line(at))))
+            .map_or_else(String::new, |at| {
+                name::from_words(std::array::from_fn(self.memory.line(at)))
+            })
     }
 }

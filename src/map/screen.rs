@@ -31,7 +31,11 @@ impl<M: Memory> Map<M> {
             (0..PREFETCHED_LEVELS).zip(key::levels_in(A::levels(&self.memory)).map(A::anchor_len))
         {
             let anchor = address.anchor(len, &self.layout.secrets);
-            self.prefetch(anchor.table, anchor.hash, expect_hit && index < LIKELY_LEVELS);
+            self.prefetch(
+                anchor.table,
+                anchor.hash,
+                expect_hit && index < LIKELY_LEVELS,
+            );
         }
     }
 
@@ -41,7 +45,9 @@ impl<M: Memory> Map<M> {
         if let Some(shapes) = Shapes::of(&self.memory) {
             scratch.take_up(url, shapes, &self.layout.secrets, |node| {
                 if node.is_stem {
-                    self.layout.table(TableId::Stem).prefetch(&self.memory, node.trail.0);
+                    self.layout
+                        .table(TableId::Stem)
+                        .prefetch(&self.memory, node.trail.0);
                 } else {
                     self.prefetch(TableId::Digest, node.trail.0, expect_hit);
                 }
@@ -70,8 +76,10 @@ impl<M: Memory> Map<M> {
                     None => 0,
                 };
                 if let Some(hash) = &subject.token {
-                    probes += (!self
-                        .may_hold(TableId::Digest, key::token_trail(hash, &self.layout.secrets).0))
+                    probes += (!self.may_hold(
+                        TableId::Digest,
+                        key::token_trail(hash, &self.layout.secrets).0,
+                    ))
                     .then_some(1)?;
                 }
                 if let Some(url) = subject.url
@@ -107,12 +115,19 @@ impl<M: Memory> Map<M> {
 
     /// Out of line, so that a zone of addresses runs through as little code as can be.
     #[inline(never)]
-    fn screen_url(&self, url: (&[u8], &[u8]), shapes: Shapes, scratch: &mut Scratch) -> Option<usize> {
+    fn screen_url(
+        &self,
+        url: (&[u8], &[u8]),
+        shapes: Shapes,
+        scratch: &mut Scratch,
+    ) -> Option<usize> {
         scratch.turn_to(url, shapes, &self.layout.secrets);
         let mut probes = 0;
         for node in scratch.nodes()? {
             let may_hold = if node.is_stem {
-                stem::find(&self.memory, &self.layout, node.trail).0.is_some()
+                stem::find(&self.memory, &self.layout, node.trail)
+                    .0
+                    .is_some()
             } else {
                 probes += 1;
                 self.may_hold(TableId::Digest, node.trail.0)

@@ -31,7 +31,11 @@ fn anchor(trail: Trail) -> Anchor {
 pub fn find(memory: &impl Memory, layout: &Layout, trail: Trail) -> (Option<u32>, usize) {
     let (table, mut found) = (layout.table(TableId::Stem), None);
     let searched = table.search(memory, &anchor(trail), |_, head| {
-        found = Some(if found.is_none() { table.terms_of(head) as u32 } else { ANY });
+        found = Some(if found.is_none() {
+            table.terms_of(head) as u32
+        } else {
+            ANY
+        });
         true
     });
     (found, searched.steps)
@@ -39,8 +43,15 @@ pub fn find(memory: &impl Memory, layout: &Layout, trail: Trail) -> (Option<u32>
 
 /// Notes that `param` follows the trail, and says whether that took a slot.
 pub fn add(memory: &impl Memory, layout: &Layout, trail: Trail, param: &[u8]) -> bool {
-    let (table, anchor, mark) = (layout.table(TableId::Stem), anchor(trail), mark_of(param, layout));
-    let (head, mut held) = (|mark: u32| table.new_head(&anchor, 0, mark as usize, Side::BOTH), false);
+    let (table, anchor, mark) = (
+        layout.table(TableId::Stem),
+        anchor(trail),
+        mark_of(param, layout),
+    );
+    let (head, mut held) = (
+        |mark: u32| table.new_head(&anchor, 0, mark as usize, Side::BOTH),
+        false,
+    );
     let searched = table.search(memory, &anchor, |slot, old| {
         held = true;
         if old != head(mark) {
@@ -48,5 +59,9 @@ pub fn add(memory: &impl Memory, layout: &Layout, trail: Trail, param: &[u8]) ->
         }
         true
     });
-    searched.free.filter(|_| !held).inspect(|&slot| table.set_head(memory, slot, head(mark))).is_some()
+    searched
+        .free
+        .filter(|_| !held)
+        .inspect(|&slot| table.set_head(memory, slot, head(mark)))
+        .is_some()
 }

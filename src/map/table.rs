@@ -21,8 +21,15 @@ pub enum TableId {
 
 impl TableId {
     pub const COUNT: usize = 7;
-    pub const ALL: [Self; Self::COUNT] =
-        [Self::V4, Self::V6To48, Self::V6To64, Self::V6To124, Self::V6Whole, Self::Digest, Self::Stem];
+    pub const ALL: [Self; Self::COUNT] = [
+        Self::V4,
+        Self::V6To48,
+        Self::V6To64,
+        Self::V6To124,
+        Self::V6Whole,
+        Self::Digest,
+        Self::Stem,
+    ];
 
     pub const fn key_bits(self) -> u32 {
         match self {
@@ -123,8 +130,14 @@ pub struct Searched {
 impl Table {
     /// `terms` is how many different indexes a head must be able to hold.
     pub fn new(start: usize, id: TableId, slots: usize, terms: usize) -> Self {
-        let key_shift = Head::TERMS_SHIFT + terms.next_power_of_two().ilog2().min(Head::MAX_TERMS_BITS);
-        Self { start, slots, key_shift, tail_bits: id.key_bits().saturating_sub(u64::BITS - key_shift) }
+        let key_shift =
+            Head::TERMS_SHIFT + terms.next_power_of_two().ilog2().min(Head::MAX_TERMS_BITS);
+        Self {
+            start,
+            slots,
+            key_shift,
+            tail_bits: id.key_bits().saturating_sub(u64::BITS - key_shift),
+        }
     }
 
     pub fn words(&self) -> usize {
@@ -176,18 +189,34 @@ impl Table {
     fn tail(&self, slot: usize, anchor: &Anchor) -> [(usize, u64, u64); 3] {
         let (at, bit) = self.tail_start(slot);
         let words = |value: u128| {
-            [(value as u64) << bit, (value >> (64 - bit)) as u64, (value >> 64 >> (64 - bit)) as u64]
+            [
+                (value as u64) << bit,
+                (value >> (64 - bit)) as u64,
+                (value >> 64 >> (64 - bit)) as u64,
+            ]
         };
-        let (tail, mask) =
-            (words(anchor.key >> (u64::BITS - self.key_shift)), words((1 << self.tail_bits) - 1));
-        std::array::from_fn(|word| (at + word * usize::from(mask[word] != 0), tail[word], mask[word]))
+        let (tail, mask) = (
+            words(anchor.key >> (u64::BITS - self.key_shift)),
+            words((1 << self.tail_bits) - 1),
+        );
+        std::array::from_fn(|word| {
+            (
+                at + word * usize::from(mask[word] != 0),
+                tail[word],
+                mask[word],
+            )
+        })
     }
 
     #[inline(always)]
     fn has_tail(&self, memory: &impl Memory, slot: usize, anchor: &Anchor) -> bool {
         let differences = |(at, bits, mask)| memory.load(at) & mask ^ bits;
         self.tail_bits == 0
-            || self.tail(slot, anchor).into_iter().fold(0, |any, word| any | differences(word)) == 0
+            || self
+                .tail(slot, anchor)
+                .into_iter()
+                .fold(0, |any, word| any | differences(word))
+                == 0
     }
 
     #[inline]
@@ -209,8 +238,14 @@ impl Table {
         anchor: &Anchor,
         mut visit: impl FnMut(usize, Head) -> bool,
     ) -> Searched {
-        let mut searched = Searched { steps: 0, free: None };
-        let (mut slot, key) = (self.home(anchor.hash), (anchor.key as u64) << self.key_shift);
+        let mut searched = Searched {
+            steps: 0,
+            free: None,
+        };
+        let (mut slot, key) = (
+            self.home(anchor.hash),
+            (anchor.key as u64) << self.key_shift,
+        );
         while searched.steps < self.slots {
             searched.steps += 1;
             let head = self.head(memory, slot);
@@ -246,7 +281,9 @@ impl Table {
         self.set_head(memory, slot, Head::VACATED);
         let mut emptied = 0;
         // No search needs to pass a slot that has an empty one behind it.
-        while self.head(memory, slot) == Head::VACATED && self.head(memory, self.next(slot)) == Head::EMPTY {
+        while self.head(memory, slot) == Head::VACATED
+            && self.head(memory, self.next(slot)) == Head::EMPTY
+        {
             self.set_head(memory, slot, Head::EMPTY);
             emptied += 1;
             slot = slot.checked_sub(1).unwrap_or(self.slots - 1);

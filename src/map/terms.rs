@@ -44,7 +44,11 @@ impl Terms {
             3 => Effect::Allow,
             _ => Effect::Block,
         };
-        Self { effect, source: (word >> 2) as u16, expires: word >> 18 }
+        Self {
+            effect,
+            source: (word >> 2) as u16,
+            expires: word >> 18,
+        }
     }
 }
 
@@ -62,14 +66,19 @@ impl TermsTable {
 
     #[inline]
     pub fn get(&self, memory: &impl Memory, index: usize) -> Option<Terms> {
-        Some(memory.load(self.start + index)).filter(|word| word & 3 != 0).map(Terms::from_word)
+        Some(memory.load(self.start + index))
+            .filter(|word| word & 3 != 0)
+            .map(Terms::from_word)
     }
 
     /// The index of these terms, and whether they are new. The writer has made sure of room.
     #[inline]
     pub fn intern(&self, memory: &impl Memory, terms: Terms, seed: u64) -> (usize, bool) {
         let word = terms.to_word();
-        let home = spread(xxhash_rust::xxh3::xxh3_64_with_seed(&word.to_le_bytes(), seed), self.slots);
+        let home = spread(
+            xxhash_rust::xxh3::xxh3_64_with_seed(&word.to_le_bytes(), seed),
+            self.slots,
+        );
         let index = (home..self.slots)
             .chain(0..home)
             .find(|index| [0, word].contains(&memory.load(self.start + index)));

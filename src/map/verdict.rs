@@ -33,7 +33,9 @@ impl Client {
                     || v4.is_link_local()
                     || v4.to_bits() >> 22 == 0x6440_0000 >> 22
             }
-            IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+            IpAddr::V6(v6) => {
+                v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local()
+            }
         }
     }
 
@@ -51,7 +53,11 @@ impl From<IpAddr> for Client {
     #[inline(always)]
     fn from(address: IpAddr) -> Self {
         match address {
-            IpAddr::V4(v4) => Self { bits: [v4.to_bits().into(), 0], is_v6: false, prefix_len: 32 },
+            IpAddr::V4(v4) => Self {
+                bits: [v4.to_bits().into(), 0],
+                is_v6: false,
+                prefix_len: 32,
+            },
             IpAddr::V6(v6) => Self {
                 bits: [v6.to_bits() as u64, (v6.to_bits() >> 64) as u64],
                 is_v6: true,
@@ -64,7 +70,10 @@ impl From<IpAddr> for Client {
 impl From<IpNet> for Client {
     #[inline]
     fn from(net: IpNet) -> Self {
-        Self { prefix_len: net.prefix_len(), ..net.addr().into() }
+        Self {
+            prefix_len: net.prefix_len(),
+            ..net.addr().into()
+        }
     }
 }
 
@@ -93,7 +102,10 @@ impl Place {
 
     #[inline]
     pub fn url(url: &RequestUrl, node: &Node, variant: u8) -> Self {
-        let (host_len, path_len) = ((url.host_len() - node.start) as u64, (node.end - url.host_len()) as u64);
+        let (host_len, path_len) = (
+            (url.host_len() - node.start) as u64,
+            (node.end - url.host_len()) as u64,
+        );
         Self(path_len << 32 | host_len << 16 | u64::from(variant) << 8 | u64::from(node.reading))
     }
 }
@@ -120,21 +132,34 @@ impl Match {
     pub fn entry(&self, subject: &Subject<'_>) -> String {
         let [reading, detail, ..] = self.place.0.to_le_bytes();
         match subject {
-            Subject { address: Some(client), .. } if reading == Place::NETWORK => Entry::Address(
-                IpNet::new(client.address(), detail).unwrap_or(client.address().into()).trunc(),
+            Subject {
+                address: Some(client),
+                ..
+            } if reading == Place::NETWORK => Entry::Address(
+                IpNet::new(client.address(), detail)
+                    .unwrap_or(client.address().into())
+                    .trunc(),
             )
             .to_string(),
-            Subject { token: Some(hash), .. } if self.place == Place::TOKEN => Entry::Token(hash).to_string(),
-            Subject { url: Some((host, target)), .. } => {
-                let (host_len, path_len) =
-                    (usize::from((self.place.0 >> 16) as u16), (self.place.0 >> 32) as usize);
+            Subject {
+                token: Some(hash), ..
+            } if self.place == Place::TOKEN => Entry::Token(hash).to_string(),
+            Subject {
+                url: Some((host, target)),
+                ..
+            } => {
+                let (host_len, path_len) = (
+                    usize::from((self.place.0 >> 16) as u16),
+                    (self.place.0 >> 32) as usize,
+                );
                 let url = RequestUrl::new(host, target);
                 let (host, path) = url.reading(reading.into()).split_at(url.host_len());
                 let all = self.params.as_ref().map(|chosen| (url.params(), chosen));
                 Url::spell(
                     &host[host.len() - host_len..],
                     &path[..path_len],
-                    all.iter().flat_map(|(all, chosen)| chosen.iter().map(|&at| all.get(at))),
+                    all.iter()
+                        .flat_map(|(all, chosen)| chosen.iter().map(|&at| all.get(at))),
                     detail,
                 )
             }
@@ -165,7 +190,12 @@ impl<'a> Tally<'a> {
     #[inline]
     pub fn new(now: u64, mut all: Option<&'a mut Vec<Match>>) -> Self {
         all.iter_mut().for_each(|all| all.clear());
-        Self { now, all, best: [None, None], verdict: Verdict::Clear }
+        Self {
+            now,
+            all,
+            best: [None, None],
+            verdict: Verdict::Clear,
+        }
     }
 
     #[inline(always)]
@@ -173,7 +203,11 @@ impl<'a> Tally<'a> {
         if self.now >= terms.expires {
             return;
         }
-        let found = Match { terms: terms.to_word(), place, params: params() };
+        let found = Match {
+            terms: terms.to_word(),
+            place,
+            params: params(),
+        };
         self.all.iter_mut().for_each(|all| all.push(found.clone()));
         match &mut self.best[usize::from(terms.effect == Effect::Allow)] {
             best @ None => *best = Some(found),

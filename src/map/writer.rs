@@ -56,7 +56,10 @@ impl<M: Memory> MapWriter<M> {
         plan.layout.write(&memory);
         memory.store(format::GENERATION, generation);
         Self {
-            map: Map { memory, layout: plan.layout },
+            map: Map {
+                memory,
+                layout: plan.layout,
+            },
             plan,
             sources: Vec::new(),
             live: Default::default(),
@@ -95,7 +98,8 @@ impl<M: Memory> MapWriter<M> {
         (self.sources.len() < sizes.sources || self.sources.iter().any(|name| name == source))
             && self.holdings() + additions.holdings() <= self.plan.capacity
             && fits(self.terms_used, additions.terms(), sizes.terms)
-            && (0..TableId::COUNT).all(|id| fits(self.used[id], additions.slots[id], sizes.slots[id]))
+            && (0..TableId::COUNT)
+                .all(|id| fits(self.used[id], additions.slots[id], sizes.slots[id]))
     }
 
     /// Whether a rebuild would pay: the map has shrunk, or removals have left stale hints,
@@ -118,7 +122,10 @@ impl<M: Memory> MapWriter<M> {
     }
 
     pub fn stage(&mut self) -> Loader<'_, M> {
-        Loader { writer: self, pending: Vec::with_capacity(IN_FLIGHT) }
+        Loader {
+            writer: self,
+            pending: Vec::with_capacity(IN_FLIGHT),
+        }
     }
 
     /// Makes all that is staged visible at once.
@@ -185,10 +192,22 @@ impl<M: Memory> MapWriter<M> {
     }
 
     #[inline]
-    fn apply(&mut self, &Edit { ref anchor, variant, terms, insert }: &Edit) {
+    fn apply(
+        &mut self,
+        &Edit {
+            ref anchor,
+            variant,
+            terms,
+            insert,
+        }: &Edit,
+    ) {
         let Map { memory, layout } = &self.map;
         let table = layout.table(anchor.table);
-        let side = if self.building { Side::BOTH } else { Side::of(self.map.generation().wrapping_add(1)) };
+        let side = if self.building {
+            Side::BOTH
+        } else {
+            Side::of(self.map.generation().wrapping_add(1))
+        };
         let (mut shared, mut holders, mut same) = (false, 0, None);
         let searched = table.search(memory, anchor, |slot, mut head| {
             shared = true;
@@ -208,11 +227,17 @@ impl<M: Memory> MapWriter<M> {
             (true, None, Some(slot)) => {
                 let (index, new) = layout.terms.intern(memory, terms, layout.secrets.seed);
                 self.terms_used += usize::from(new);
-                self.used[anchor.table as usize] += usize::from(table.head(memory, slot) == Head::EMPTY);
+                self.used[anchor.table as usize] +=
+                    usize::from(table.head(memory, slot) == Head::EMPTY);
                 self.live[anchor.table as usize] += 1;
                 self.entries += u64::from(holders == 0);
                 let head = table.new_head(anchor, variant, index, side);
-                table.fill(memory, slot, anchor, if shared { head.with_company() } else { head });
+                table.fill(
+                    memory,
+                    slot,
+                    anchor,
+                    if shared { head.with_company() } else { head },
+                );
                 if !shared {
                     layout.filter.insert(memory, anchor.hash);
                 }
@@ -243,7 +268,10 @@ impl<M: Memory> MapWriter<M> {
                 self.file_network(V6(net.addr().to_bits()), net.prefix_len(), insert)
             }
             Entry::Url(url) => (self.file_url(url, insert), url.variant()),
-            Entry::Token(hash) => (key::token_anchor(hash, &self.map.layout.secrets), key::TOKEN_VARIANT),
+            Entry::Token(hash) => (
+                key::token_anchor(hash, &self.map.layout.secrets),
+                key::TOKEN_VARIANT,
+            ),
         }
     }
 
@@ -255,7 +283,10 @@ impl<M: Memory> MapWriter<M> {
             address.mark_guide(&self.map.memory, len, level);
         }
         let anchor_len = A::anchor_len(level);
-        (address.anchor(anchor_len, &self.map.layout.secrets), address.variant(anchor_len, len))
+        (
+            address.anchor(anchor_len, &self.map.layout.secrets),
+            address.variant(anchor_len, len),
+        )
     }
 
     fn file_url(&mut self, url: &Url<'_>, insert: bool) -> Anchor {
@@ -267,7 +298,10 @@ impl<M: Memory> MapWriter<M> {
         digest.extend(&self.url);
         self.url.extend_from_slice(&[0; Trail::PART]);
         let (mut trail, mut start) = (Trail::new(&layout.secrets), 0);
-        for end in memchr::memchr_iter(b'/', url.path).chain([url.path.len()]).map(|at| url.host.len() + at) {
+        for end in memchr::memchr_iter(b'/', url.path)
+            .chain([url.path.len()])
+            .map(|at| url.host.len() + at)
+        {
             (trail, start) = (trail.part(&self.url[start..], end - start), end);
         }
         for param in url.params() {
@@ -320,14 +354,21 @@ impl<M: Memory> Loader<'_, M> {
         let Map { memory, layout } = &self.writer.map;
         layout.table(anchor.table).prefetch(memory, anchor.hash);
         layout.filter.prefetch_for_change(memory, anchor.hash);
-        self.pending.push(Edit { anchor, variant, terms, insert });
+        self.pending.push(Edit {
+            anchor,
+            variant,
+            terms,
+            insert,
+        });
         if self.pending.len() == IN_FLIGHT {
             self.flush();
         }
     }
 
     fn flush(&mut self) {
-        self.pending.drain(..).for_each(|edit| self.writer.apply(&edit));
+        self.pending
+            .drain(..)
+            .for_each(|edit| self.writer.apply(&edit));
     }
 }
 

@@ -24,11 +24,17 @@ use watch::Watch;
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 
 pub fn validate(config: &FeedConfig) -> Result<()> {
-    config.url.as_ref().map_or(Ok(()), |_| download::validate(config))
+    config
+        .url
+        .as_ref()
+        .map_or(Ok(()), |_| download::validate(config))
 }
 
 pub fn run(post: Post, config: FeedConfig) {
-    let feed = Feed { post, config: &config };
+    let feed = Feed {
+        post,
+        config: &config,
+    };
     match &config.path {
         Some(path) => feed.follow_file(path),
         None => feed.follow_url(),
@@ -42,7 +48,9 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     fn follow_url(&self) {
-        self.post.zone.note(&self.post.name, |activity| activity.refresh = Some(self.config.refresh));
+        self.post.zone.note(&self.post.name, |activity| {
+            activity.refresh = Some(self.config.refresh)
+        });
         let (mut wait, mut failures) = (Duration::ZERO, 0);
         loop {
             let order = self.post.wait_for_order(wait);
@@ -53,9 +61,15 @@ impl Feed<'_> {
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             wait = match failures {
                 0 => self.config.refresh,
-                _ => self.config.refresh.min(FIRST_RETRY * 2u32.pow(failures.min(16) - 1)),
+                _ => self
+                    .config
+                    .refresh
+                    .min(FIRST_RETRY * 2u32.pow(failures.min(16) - 1)),
             };
-            let asked = outcome.as_ref().err().and_then(|error| error.downcast_ref::<RetryAfter>());
+            let asked = outcome
+                .as_ref()
+                .err()
+                .and_then(|error| error.downcast_ref::<RetryAfter>());
             // Jitter, so that a fleet does not call on the publisher all at once.
             wait = wait
                 .max(asked.map_or(Duration::ZERO, |asked| asked.delay))
@@ -72,32 +86,61 @@ impl Feed<'_> {
             let force = order.as_ref().is_some_and(|order| order.force);
             let due = watch.has_settled() || retry_at.is_some_and(|at| Instant::now() >= at);
             if due || order.is_some() {
-                let content =
-                    watch.read(force, |file| self.read(file)).with_context(|| path.display().to_string());
+                let content = watch
+                    .read(force, |file| self.read(file))
+                    .with_context(|| path.display().to_string());
                 if order.is_some() || !watch.is_unsettled() {
-                    let outcome = content
-                        .and_then(|(entries, summary)| self.replace(&entries, summary, FeedState::default()));
+                    let outcome = content.and_then(|(entries, summary)| {
+                        self.replace(&entries, summary, FeedState::default())
+                    });
                     retry_at = outcome.is_err().then(|| Instant::now() + FIRST_RETRY * 6);
                     self.conclude(outcome, order);
                 }
             } else if watch.is_stuck() {
-                self.conclude(Err(anyhow::anyhow!("{}: {}", path.display(), watch::STILL_OPEN)), None);
+                self.conclude(
+                    Err(anyhow::anyhow!("{}: {}", path.display(), watch::STILL_OPEN)),
+                    None,
+                );
             }
         }
     }
 
     fn state(&self) -> FeedState {
-        match self.post.zone.sources().get(&self.post.name).map(|source| &source.kind) {
+        match self
+            .post
+            .zone
+            .sources()
+            .get(&self.post.name)
+            .map(|source| &source.kind)
+        {
             Some(Kind::Feed(state)) => state.clone(),
             _ => FeedState::default(),
         }
     }
 
     fn read(&self, input: impl Read) -> Result<(EntrySet, Summary)> {
-        let FeedConfig { format, column, max_size, action, force, .. } = self.config.clone();
-        let options = list::Options { format, column, max_size: max_size.as_u64(), action, force };
+        let FeedConfig {
+            format,
+            column,
+            max_size,
+            action,
+            force,
+            ..
+        } = self.config.clone();
+        let options = list::Options {
+            format,
+            column,
+            max_size: max_size.as_u64(),
+            action,
+            force,
+        };
         let mut entries = EntrySetBuilder::default();
-        let summary = list::read(input, &options, &mut |_, parsed| entries.add(parsed), &mut |_| {})?;
+        let summary = list::read(
+            input,
+            &options,
+            &mut |_, parsed| entries.add(parsed),
+            &mut |_| {},
+        )?;
         summary.ensure_understood()?;
         Ok((entries.finish(), summary))
     }
@@ -105,10 +148,19 @@ impl Feed<'_> {
     fn download(&self, force: bool) -> Result<String> {
         let (state, settings) = (self.state(), download::fingerprint(self.config)?);
         let known = (state.settings == settings && !force).then_some(&state);
-        let Download::New { body, etag, last_modified } = download::get(self.config, known)? else {
+        let Download::New {
+            body,
+            etag,
+            last_modified,
+        } = download::get(self.config, known)?
+        else {
             self.save(
                 &ChangeRecord::default(),
-                FeedState { read_at: Some(clock::now()), error: None, ..state },
+                FeedState {
+                    read_at: Some(clock::now()),
+                    error: None,
+                    ..state
+                },
             )?;
             return Ok("not modified".to_owned());
         };
@@ -127,18 +179,35 @@ impl Feed<'_> {
                 source.entries
             );
         }
-        self.replace(&entries, summary, FeedState { settings, etag, last_modified, ..FeedState::default() })
+        self.replace(
+            &entries,
+            summary,
+            FeedState {
+                settings,
+                etag,
+                last_modified,
+                ..FeedState::default()
+            },
+        )
     }
 
     /// Works out the difference from a snapshot, so that other changes wait only for publishing it.
     fn replace(&self, entries: &EntrySet, summary: Summary, state: FeedState) -> Result<String> {
         let action = self.config.action;
-        let mut record =
-            ChangeRecord { grounds: Grounds { action, ..Grounds::default() }, ..ChangeRecord::default() };
+        let mut record = ChangeRecord {
+            grounds: Grounds {
+                action,
+                ..Grounds::default()
+            },
+            ..ChangeRecord::default()
+        };
         let snapshot = self.post.zone.snapshot()?;
         let mut new = entries.keys().peekable();
         snapshot.lists().standings(
-            snapshot.sources.get(&self.post.name).context("the source was stopped")?,
+            snapshot
+                .sources
+                .get(&self.post.name)
+                .context("the source was stopped")?,
             |key, _, standing| {
                 while let Some(earlier) = new.next_if(|other| *other < key) {
                     record.add.push(earlier);
@@ -153,10 +222,19 @@ impl Feed<'_> {
         drop(snapshot);
         new.for_each(|key| record.add.push(key));
 
-        let Summary { skipped, first_skipped, .. } = summary;
+        let Summary {
+            skipped,
+            first_skipped,
+            ..
+        } = summary;
         let mut report = self.save(
             &record,
-            FeedState { read_at: Some(clock::now()), skipped, first_skipped: first_skipped.clone(), ..state },
+            FeedState {
+                read_at: Some(clock::now()),
+                skipped,
+                first_skipped: first_skipped.clone(),
+                ..state
+            },
         )?;
         if let Some(first) = first_skipped {
             report += &format!("; {skipped} skipped, the first at {first}");
@@ -168,16 +246,20 @@ impl Feed<'_> {
     }
 
     fn save(&self, record: &ChangeRecord, state: FeedState) -> Result<String> {
-        let counts = self.post.change(&self.post.name, Rebuild::IfNeeded, |change| {
-            change.source.kind = Kind::Feed(state.clone());
-            change.edit(record.edits())
-        })?;
+        let counts = self
+            .post
+            .change(&self.post.name, Rebuild::IfNeeded, |change| {
+                change.source.kind = Kind::Feed(state.clone());
+                change.edit(record.edits())
+            })?;
         Ok(counts.to_string())
     }
 
     fn conclude(&self, outcome: Result<String>, order: Option<Order>) {
-        let error =
-            outcome.as_ref().err().map(|error| entry::escape_controls(&format!("{error:#}")).into_owned());
+        let error = outcome
+            .as_ref()
+            .err()
+            .map(|error| entry::escape_controls(&format!("{error:#}")).into_owned());
         let mut is_news = false;
         if !self.post.is_stopped() {
             self.post.zone.note(&self.post.name, |activity| {
@@ -187,8 +269,17 @@ impl Feed<'_> {
         if let Some(text) = error.as_ref().filter(|_| is_news) {
             log::warn!("{}: {text}; the last good content stays", self.post);
             // If the store is what failed, the note above still shows the error.
-            let _ = self.save(&ChangeRecord::default(), FeedState { error, ..self.state() });
+            let _ = self.save(
+                &ChangeRecord::default(),
+                FeedState {
+                    error,
+                    ..self.state()
+                },
+            );
         }
-        order.into_iter().zip([outcome]).for_each(|(order, outcome)| order.answer(outcome));
+        order
+            .into_iter()
+            .zip([outcome])
+            .for_each(|(order, outcome)| order.answer(outcome));
     }
 }

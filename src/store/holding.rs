@@ -11,7 +11,17 @@ use crate::map::NEVER;
 const MAX_REASON_LEN: usize = 4096;
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
@@ -43,7 +53,11 @@ impl Grounds {
             reason.len() <= MAX_REASON_LEN,
             "the reason is longer than the limit of {MAX_REASON_LEN} bytes"
         );
-        Ok(Self { action, expires, reason })
+        Ok(Self {
+            action,
+            expires,
+            reason,
+        })
     }
 
     /// For grounds that came from another process.
@@ -52,7 +66,12 @@ impl Grounds {
     }
 
     pub fn holding(&self) -> Holding<'_> {
-        Holding { holder: b"", action: self.action, expires: self.expires, reason: &self.reason }
+        Holding {
+            holder: b"",
+            action: self.action,
+            expires: self.expires,
+            reason: &self.reason,
+        }
     }
 }
 
@@ -111,7 +130,8 @@ impl Standing {
     /// The claims that the other lacks.
     #[inline]
     pub fn beyond(&self, other: Self) -> impl Iterator<Item = (Action, u64)> + use<> {
-        self.claims().filter(move |&(action, expires)| other.latest[action as usize] != Some(expires))
+        self.claims()
+            .filter(move |&(action, expires)| other.latest[action as usize] != Some(expires))
     }
 
     fn is_held(&self) -> bool {
@@ -120,8 +140,9 @@ impl Standing {
 
     #[inline]
     fn digest(&self, key: &[u8]) -> u128 {
-        let hashes =
-            self.claims().map(|(action, expires)| xxh3_128_with_seed(key, expires << 1 | action as u64));
+        let hashes = self
+            .claims()
+            .map(|(action, expires)| xxh3_128_with_seed(key, expires << 1 | action as u64));
         hashes.fold(0, u128::wrapping_add)
     }
 }
@@ -137,7 +158,11 @@ pub struct Counts {
 
 impl std::fmt::Display for Counts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} added, {} replaced, {} removed", self.added, self.replaced, self.removed)
+        write!(
+            f,
+            "{} added, {} replaced, {} removed",
+            self.added, self.replaced, self.removed
+        )
     }
 }
 
@@ -155,7 +180,11 @@ impl Lists<'_> {
             edits.reverse();
             edits.sort_by_key(Edit::holder);
             edits.dedup_by_key(|edit| edit.holder());
-            let cutoff = if let [Edit::Expire(now), ..] = edits[..] { now } else { 0 };
+            let cutoff = if let [Edit::Expire(now), ..] = edits[..] {
+                now
+            } else {
+                0
+            };
 
             let (mut before, mut after) = (Standing::default(), Standing::default());
             let mut keep = |holding: &Holding<'_>| {
@@ -166,7 +195,9 @@ impl Lists<'_> {
                 let holding = holding?;
                 before = before.add(&holding);
                 if holding.is_live(cutoff)
-                    && edits.binary_search_by_key(&Some(holding.holder), Edit::holder).is_err()
+                    && edits
+                        .binary_search_by_key(&Some(holding.holder), Edit::holder)
+                        .is_err()
                 {
                     keep(&holding);
                 }
@@ -184,9 +215,12 @@ impl Lists<'_> {
                 (false, false) => &mut counts.absent,
             } += 1;
             if before != after {
-                source.entries = source.entries + u64::from(after.is_held()) - u64::from(before.is_held());
-                source.digest =
-                    source.digest.wrapping_add(after.digest(key)).wrapping_sub(before.digest(key));
+                source.entries =
+                    source.entries + u64::from(after.is_held()) - u64::from(before.is_held());
+                source.digest = source
+                    .digest
+                    .wrapping_add(after.digest(key))
+                    .wrapping_sub(before.digest(key));
                 changed(key, before, after);
             }
             Ok(())
@@ -194,19 +228,31 @@ impl Lists<'_> {
     }
 
     /// Visits a source's entries in order, and makes sure that none is missing.
-    pub fn standings(self, source: &Source, mut visit: impl FnMut(&[u8], Entry<'_>, Standing)) -> Result<()> {
+    pub fn standings(
+        self,
+        source: &Source,
+        mut visit: impl FnMut(&[u8], Entry<'_>, Standing),
+    ) -> Result<()> {
         let (mut entries, mut last_value, mut standing) = (0, Vec::new(), Standing::default());
         self.holdings(source).scan(|key, value| {
             if value != last_value {
-                standing = decode_all(value)
-                    .try_fold(Standing::default(), |sum, holding| holding.map(|h| sum.add(&h)))?;
+                standing = decode_all(value).try_fold(Standing::default(), |sum, holding| {
+                    holding.map(|h| sum.add(&h))
+                })?;
                 value.clone_into(&mut last_value);
             }
-            visit(key, Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?, standing);
+            visit(
+                key,
+                Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?,
+                standing,
+            );
             entries += 1;
             Ok(())
         })?;
-        ensure!(entries == source.entries, Damaged("a source's entries do not add up"));
+        ensure!(
+            entries == source.entries,
+            Damaged("a source's entries do not add up")
+        );
         Ok(())
     }
 }

@@ -55,15 +55,18 @@ impl<'a> PackedList<'a> {
             let mut records = self.records(&chunk.bound, &chunk.data)?.peekable();
             while let Some(key) = keys.next_if(|key| chunk.may_hold(key)) {
                 while records.next_if(|record| record.0 < key).is_some() {}
-                records.next_if(|record| record.0 == key).map_or(Ok(()), |(key, value)| visit(key, value))?;
+                records
+                    .next_if(|record| record.0 == key)
+                    .map_or(Ok(()), |(key, value)| visit(key, value))?;
             }
         }
         Ok(())
     }
 
     pub fn scan(self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        let mut select =
-            self.connection.prepare_cached("SELECT bound, data FROM chunks WHERE list = ? ORDER BY bound")?;
+        let mut select = self
+            .connection
+            .prepare_cached("SELECT bound, data FROM chunks WHERE list = ? ORDER BY bound")?;
         let mut rows = select.query([self.list])?;
         while let Some(row) = rows.next()? {
             self.records(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?)?
@@ -95,7 +98,9 @@ impl<'a> PackedList<'a> {
                 while let Some((earlier, value)) = records.next_if(|record| record.0 < key) {
                     packer.push(self, earlier, value)?;
                 }
-                let old = records.next_if(|record| record.0 == key).map_or(&[][..], |record| record.1);
+                let old = records
+                    .next_if(|record| record.0 == key)
+                    .map_or(&[][..], |record| record.1);
                 new.clear();
                 update(key, &mut group, old, &mut new)?;
                 changed |= new != old;
@@ -113,19 +118,30 @@ impl<'a> PackedList<'a> {
     }
 
     pub(super) fn clear(self) -> Result<()> {
-        self.connection.execute("DELETE FROM chunks WHERE list = ?", [self.list])?;
+        self.connection
+            .execute("DELETE FROM chunks WHERE list = ?", [self.list])?;
         Ok(())
     }
 
     fn chunk_for(self, key: &[u8]) -> Result<Chunk> {
-        let sql =
-            "SELECT rowid, bound, data FROM chunks WHERE list = ? AND bound >= ? ORDER BY bound LIMIT 1";
-        let read =
-            |row: &rusqlite::Row<'_>| Ok(Chunk { row: row.get(0)?, bound: row.get(1)?, data: row.get(2)? });
+        let sql = "SELECT rowid, bound, data FROM chunks WHERE list = ? AND bound >= ? ORDER BY bound LIMIT 1";
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(Chunk {
+                row: row.get(0)?,
+                bound: row.get(1)?,
+                data: row.get(2)?,
+            })
+        };
         let wanted = bound_of(key);
-        let found =
-            self.connection.prepare_cached(sql)?.query_row(params![self.list, wanted], read).optional()?;
-        let chunk = found.unwrap_or_else(|| Chunk { bound: LAST_BOUND.to_vec(), ..Chunk::default() });
+        let found = self
+            .connection
+            .prepare_cached(sql)?
+            .query_row(params![self.list, wanted], read)
+            .optional()?;
+        let chunk = found.unwrap_or_else(|| Chunk {
+            bound: LAST_BOUND.to_vec(),
+            ..Chunk::default()
+        });
         let in_order = chunk.bound == LAST_BOUND || (chunk.bound >= wanted && chunk.bound[0] == 0);
         ensure!(in_order, Damaged("its chunks are out of order"));
         Ok(chunk)
@@ -138,8 +154,13 @@ impl<'a> PackedList<'a> {
 
     fn records<'d>(self, bound: &[u8], data: &'d [u8]) -> Result<Records<'d>, Damaged> {
         match data.split_last_chunk() {
-            Some((rest, sum)) if self.checksum(bound, rest) == *sum => Ok(Records { rest, value: &[] }),
-            None if data.is_empty() => Ok(Records { rest: &[], value: &[] }),
+            Some((rest, sum)) if self.checksum(bound, rest) == *sum => {
+                Ok(Records { rest, value: &[] })
+            }
+            None if data.is_empty() => Ok(Records {
+                rest: &[],
+                value: &[],
+            }),
             _ => Err(Damaged("a checksum does not match")),
         }
     }
@@ -149,10 +170,11 @@ impl<'a> PackedList<'a> {
         data.extend_from_slice(&self.checksum(bound, data));
         let statement = |sql| self.connection.prepare_cached(sql);
         match row {
-            Some(row) if empty => statement("DELETE FROM chunks WHERE rowid = ?")?.execute([row])?,
-            Some(row) => {
-                statement("UPDATE chunks SET data = ? WHERE rowid = ?")?.execute(params![&*data, row])?
+            Some(row) if empty => {
+                statement("DELETE FROM chunks WHERE rowid = ?")?.execute([row])?
             }
+            Some(row) => statement("UPDATE chunks SET data = ? WHERE rowid = ?")?
+                .execute(params![&*data, row])?,
             None if empty => 0,
             None => statement("INSERT INTO chunks VALUES (?, ?, ?)")?
                 .execute(params![self.list, bound, &*data])?,

@@ -12,14 +12,23 @@ pub struct Reserve {
 
 impl Reserve {
     pub fn beside(store: &Path) -> Self {
-        Self { path: store.with_extension("reserve"), held: 0 }
+        Self {
+            path: store.with_extension("reserve"),
+            held: 0,
+        }
     }
 
     /// Holds a quarter of the store's size, from 256 KiB to 64 MiB.
     pub fn hold_for(&mut self, store_bytes: u64) -> io::Result<()> {
-        let wanted = (store_bytes / 4).next_power_of_two().clamp(256 << 10, 64 << 20);
+        let wanted = (store_bytes / 4)
+            .next_power_of_two()
+            .clamp(256 << 10, 64 << 20);
         if self.held < wanted {
-            let file = File::options().append(true).create(true).mode(0o600).open(&self.path)?;
+            let file = File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(&self.path)?;
             if let Err(error) = nix::fcntl::posix_fallocate(&file, 0, wanted as _) {
                 // A failed allocation may keep what it got.
                 file.set_len(self.held)?;

@@ -59,8 +59,18 @@ pub struct KafkaState {
 
 impl Source {
     pub fn new(sources: &Sources, name: &str, kind: Kind) -> Self {
-        let id = sources.values().map(|source| source.id + 1).max().unwrap_or(0);
-        Self { id, name: name.to_owned(), entries: 0, digest: 0, kind }
+        let id = sources
+            .values()
+            .map(|source| source.id + 1)
+            .max()
+            .unwrap_or(0);
+        Self {
+            id,
+            name: name.to_owned(),
+            entries: 0,
+            digest: 0,
+            kind,
+        }
     }
 
     pub fn is_staged(&self) -> bool {

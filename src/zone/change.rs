@@ -48,7 +48,15 @@ pub(super) fn block_effect(config: &ZoneConfig, source: &str) -> Effect {
 
 #[inline]
 pub(super) fn terms(source: u16, block: Effect, (action, expires): (Action, u64)) -> Terms {
-    Terms { effect: if action == Action::Allow { Effect::Allow } else { block }, source, expires }
+    Terms {
+        effect: if action == Action::Allow {
+            Effect::Allow
+        } else {
+            block
+        },
+        source,
+        expires,
+    }
 }
 
 impl Effects {
@@ -58,9 +66,20 @@ impl Effects {
 
     /// Each entry with its terms, and whether they come or go.
     pub fn deltas(&self, source: u16) -> impl Iterator<Item = (Entry<'_>, Terms, bool)> {
-        store::decode_all(&self.deltas).flatten().filter_map(move |Delta { key, action, expires, insert }| {
-            Some((Entry::from_key(key)?, terms(source, self.block, (action, expires)), insert))
-        })
+        store::decode_all(&self.deltas).flatten().filter_map(
+            move |Delta {
+                      key,
+                      action,
+                      expires,
+                      insert,
+                  }| {
+                Some((
+                    Entry::from_key(key)?,
+                    terms(source, self.block, (action, expires)),
+                    insert,
+                ))
+            },
+        )
     }
 }
 
@@ -79,25 +98,60 @@ impl<'a> Change<'a> {
             "a zone can have at most {MAX_SOURCES} sources"
         );
         let source = source.unwrap_or_else(|| Source::new(sources, name, Kind::Command));
-        let effects = Effects { block: block_effect(config, name), ..Effects::default() };
-        Ok(Self { transaction, others, source, effects })
+        let effects = Effects {
+            block: block_effect(config, name),
+            ..Effects::default()
+        };
+        Ok(Self {
+            transaction,
+            others,
+            source,
+            effects,
+        })
     }
 
     /// Edits must be sorted by entry, and a change may call this once.
     pub fn edit<'e>(&mut self, edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>) -> Result<()> {
-        let Effects { counts, next_expiry, additions, block, deltas, .. } = &mut self.effects;
+        let Effects {
+            counts,
+            next_expiry,
+            additions,
+            block,
+            deltas,
+            ..
+        } = &mut self.effects;
         let (block, mapped) = (*block, !self.source.is_staged());
-        self.transaction.lists().edit(&mut self.source, edits, counts, |key, before, after| {
-            let Some(entry) = Entry::from_key(key).filter(|_| mapped) else { return };
-            *next_expiry = next_expiry.iter().copied().chain(after.next_expiry).min();
-            for (action, expires) in before.beyond(after) {
-                store::encode(&Delta { key, action, expires, insert: false }, deltas);
-            }
-            for (action, expires) in after.beyond(before) {
-                store::encode(&Delta { key, action, expires, insert: true }, deltas);
-                additions.count(&entry, terms(0, block, (action, expires)));
-            }
-        })
+        self.transaction
+            .lists()
+            .edit(&mut self.source, edits, counts, |key, before, after| {
+                let Some(entry) = Entry::from_key(key).filter(|_| mapped) else {
+                    return;
+                };
+                *next_expiry = next_expiry.iter().copied().chain(after.next_expiry).min();
+                for (action, expires) in before.beyond(after) {
+                    store::encode(
+                        &Delta {
+                            key,
+                            action,
+                            expires,
+                            insert: false,
+                        },
+                        deltas,
+                    );
+                }
+                for (action, expires) in after.beyond(before) {
+                    store::encode(
+                        &Delta {
+                            key,
+                            action,
+                            expires,
+                            insert: true,
+                        },
+                        deltas,
+                    );
+                    additions.count(&entry, terms(0, block, (action, expires)));
+                }
+            })
     }
 
     pub fn records(&self) -> PackedList<'a> {
@@ -107,20 +161,37 @@ impl<'a> Change<'a> {
     /// Empties a source that is in no map.
     pub fn restart_as(&mut self, kind: Kind) -> Result<()> {
         self.transaction.delete(&self.source)?;
-        self.source = Source { entries: 0, digest: 0, kind, ..self.source.clone() };
+        self.source = Source {
+            entries: 0,
+            digest: 0,
+            kind,
+            ..self.source.clone()
+        };
         Ok(())
     }
 
     /// Gives this source the content of a staged one, which is gone afterwards.
     pub fn adopt(&mut self, staged: &str) -> Result<()> {
-        let Some(Source { id, entries, digest, kind: Kind::Staged(state), .. }) = self.others.remove(staged)
+        let Some(Source {
+            id,
+            entries,
+            digest,
+            kind: Kind::Staged(state),
+            ..
+        }) = self.others.remove(staged)
         else {
             anyhow::bail!("nothing is staged");
         };
         self.transaction.delete(&self.source)?;
         self.effects.wholesale = digest != self.source.digest;
         self.effects.next_expiry = Some(0);
-        self.source = Source { id, entries, digest, kind: Kind::Kafka(state), ..self.source.clone() };
+        self.source = Source {
+            id,
+            entries,
+            digest,
+            kind: Kind::Kafka(state),
+            ..self.source.clone()
+        };
         Ok(())
     }
 

@@ -12,7 +12,9 @@ use super::change::{self, Effects};
 use super::{NoRoom, RunDir};
 use crate::clock;
 use crate::config::ZoneConfig;
-use crate::map::{Census, FileId, Follower, MapWriter, Plan, Predecessor, Secrets, WritableMapping};
+use crate::map::{
+    Census, FileId, Follower, MapWriter, Plan, Predecessor, Secrets, WritableMapping,
+};
 use crate::store::{Lists, Sources};
 
 /// Flips of the generation stay this far apart, so that a reader seldom has to try twice.
@@ -53,7 +55,14 @@ impl Built {
 impl Published {
     pub fn new(run_dir: Arc<RunDir>, path: PathBuf, may_have_readers: bool) -> Self {
         let now = Instant::now();
-        Self { run_dir, path, current: None, may_have_readers, flipped_at: now, enforced_at: now }
+        Self {
+            run_dir,
+            path,
+            current: None,
+            may_have_readers,
+            flipped_at: now,
+            enforced_at: now,
+        }
     }
 
     pub fn writer(&self) -> Option<&MapWriter<WritableMapping>> {
@@ -65,7 +74,9 @@ impl Published {
     }
 
     pub fn is_at_its_path(&self) -> bool {
-        self.current.as_ref().is_some_and(|built| FileId::at(&self.path).ok() == Some(built.file))
+        self.current
+            .as_ref()
+            .is_some_and(|built| FileId::at(&self.path).ok() == Some(built.file))
     }
 
     pub fn time_until_enforced(&self) -> Duration {
@@ -78,14 +89,20 @@ impl Published {
             return !effects.wholesale;
         }
         let at_its_path = self.is_at_its_path();
-        let Some(Built { writer, .. }) = self.current.as_mut().filter(|_| at_its_path) else { return false };
+        let Some(Built { writer, .. }) = self.current.as_mut().filter(|_| at_its_path) else {
+            return false;
+        };
         if !writer.has_room(source, &effects.additions) {
             return false;
         }
         let source = writer.source(source);
         let mut loader = writer.stage();
         for (entry, terms, insert) in effects.deltas(source) {
-            if insert { loader.insert(&entry, terms) } else { loader.remove(&entry, terms) }
+            if insert {
+                loader.insert(&entry, terms)
+            } else {
+                loader.remove(&entry, terms)
+            }
         }
         true
     }
@@ -112,19 +129,28 @@ impl Published {
         config: &ZoneConfig,
         next_expiry: &mut BTreeMap<String, u64>,
     ) -> Result<Built> {
-        let mapped = || sources.values().filter(|source| !source.is_staged() && source.entries > 0);
+        let mapped = || {
+            sources
+                .values()
+                .filter(|source| !source.is_staged() && source.entries > 0)
+        };
         let mut census = Census::default();
         for (index, source) in mapped().enumerate() {
             let (block, mut first_expiry) = (change::block_effect(config, &source.name), u64::MAX);
             lists.standings(source, |_, entry, standing| {
                 first_expiry = first_expiry.min(standing.next_expiry.unwrap_or(u64::MAX));
-                standing
-                    .claims()
-                    .for_each(|claim| census.count(&entry, change::terms(index as u16, block, claim)));
+                standing.claims().for_each(|claim| {
+                    census.count(&entry, change::terms(index as u16, block, claim))
+                });
             })?;
             super::expect_expiry(next_expiry, &source.name, first_expiry);
         }
-        let plan = Plan::new(&census, sources.len(), config.false_positive_rate, Secrets::random()?);
+        let plan = Plan::new(
+            &census,
+            sources.len(),
+            config.false_positive_rate,
+            Secrets::random()?,
+        );
         let plan = plan.map_err(|error| NoRoom(error.to_string()))?;
 
         let path = self.path.with_extension("map.new");
@@ -145,15 +171,24 @@ impl Published {
         };
         let mut writer = MapWriter::new(WritableMapping::of(&file)?.gather(), plan, generation);
         for source in mapped() {
-            let (index, block) = (writer.source(&source.name), change::block_effect(config, &source.name));
+            let (index, block) = (
+                writer.source(&source.name),
+                change::block_effect(config, &source.name),
+            );
             let mut loader = writer.stage();
             lists.standings(source, |_, entry, standing| {
-                standing.claims().for_each(|claim| loader.insert(&entry, change::terms(index, block, claim)));
+                standing
+                    .claims()
+                    .for_each(|claim| loader.insert(&entry, change::terms(index, block, claim)));
             })?;
         }
         writer.publish();
         writer.beat(clock::now());
-        Ok(Built { writer, file: FileId::of(&file.metadata()?), draft })
+        Ok(Built {
+            writer,
+            file: FileId::of(&file.metadata()?),
+            draft,
+        })
     }
 
     /// Puts a built map at the zone's path, and sends every reader there.
@@ -166,7 +201,11 @@ impl Published {
             // A deleted map cannot be marked, so its readers move only when their timer fires.
             self.enforced_at = Instant::now() + Follower::INTERVAL * 6 / 5;
         }
-        let renamed = built.draft.0.as_ref().map_or(Ok(()), |draft| fs::rename(draft, &self.path));
+        let renamed = built
+            .draft
+            .0
+            .as_ref()
+            .map_or(Ok(()), |draft| fs::rename(draft, &self.path));
         // Even if that failed, this is the map that matches the store, and upkeep will try again.
         drop(std::mem::replace(&mut built.draft, Draft(None)));
         self.current = Some(built);

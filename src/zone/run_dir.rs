@@ -19,11 +19,17 @@ pub fn lock_dir(dir: &Path, lock_name: &str, mode: u32) -> Result<File> {
         fs::set_permissions(dir, Permissions::from_mode(mode))?;
     }
     let path = dir.join(lock_name);
-    let file = File::options().append(true).create(true).mode(0o600).open(&path);
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path);
     let file = file.with_context(|| format!("cannot open {}", path.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => bail!("another updater is already running on {}", dir.display()),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another updater is already running on {}", dir.display())
+        }
         Err(TryLockError::Error(error)) => {
             Err(error).with_context(|| format!("cannot lock {}", path.display()))
         }
@@ -42,7 +48,11 @@ pub struct RunDir {
 impl RunDir {
     pub fn open(path: &Path, group: Option<&str>) -> Result<Self> {
         let group = group.map(Self::find_group).transpose()?;
-        Ok(Self { path: path.to_owned(), lock: Mutex::new(lock_dir(path, LOCK, 0o755)?), group })
+        Ok(Self {
+            path: path.to_owned(),
+            lock: Mutex::new(lock_dir(path, LOCK, 0o755)?),
+            group,
+        })
     }
 
     pub fn find_group(name: &str) -> Result<Group> {
@@ -55,7 +65,9 @@ impl RunDir {
             }),
             Err(_) => Group::from_name(name)?,
         };
-        found.with_context(|| format!("there is no group {name:?}; set group to that of nginx's workers"))
+        found.with_context(|| {
+            format!("there is no group {name:?}; set group to that of nginx's workers")
+        })
     }
 
     pub fn map_path(&self, zone: &str) -> PathBuf {
@@ -67,7 +79,10 @@ impl RunDir {
         let mut lock = self.lock.lock();
         if FileId::at(&self.path.join(LOCK)).ok() != Some(FileId::of(&lock.metadata()?)) {
             *lock = lock_dir(&self.path, LOCK, 0o755)?;
-            log::warn!("{} was deleted or replaced; filling it again", self.path.display());
+            log::warn!(
+                "{} was deleted or replaced; filling it again",
+                self.path.display()
+            );
         }
         Ok(())
     }
@@ -76,17 +91,28 @@ impl RunDir {
     pub fn create(&self, path: &Path) -> Result<File> {
         self.claim()?;
         let _ = fs::remove_file(path);
-        let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(path);
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path);
         let file = file.with_context(|| format!("cannot create {}", path.display()))?;
         match &self.group {
             Some(group) => fchown(&file, None, Some(group.gid.as_raw())).with_context(|| {
-                format!("cannot give maps to group {}; make this user a member of it", group.name)
+                format!(
+                    "cannot give maps to group {}; make this user a member of it",
+                    group.name
+                )
             })?,
             // If this user is in neither, the map keeps its own group, and nginx -t says what to set.
             None => {
-                let usual =
-                    ["www-data", "nginx"].into_iter().filter_map(|name| Group::from_name(name).ok()?);
-                usual.into_iter().any(|group| fchown(&file, None, Some(group.gid.as_raw())).is_ok());
+                let usual = ["www-data", "nginx"]
+                    .into_iter()
+                    .filter_map(|name| Group::from_name(name).ok()?);
+                usual
+                    .into_iter()
+                    .any(|group| fchown(&file, None, Some(group.gid.as_raw())).is_ok());
             }
         }
         file.set_permissions(Permissions::from_mode(0o640))?;

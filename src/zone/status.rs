@@ -109,24 +109,38 @@ impl Report {
 
 impl Zone {
     pub fn note(&self, source: &str, update: impl FnOnce(&mut Activity)) {
-        update(self.report.lock().activity.entry(source.to_owned()).or_default());
+        update(
+            self.report
+                .lock()
+                .activity
+                .entry(source.to_owned())
+                .or_default(),
+        );
     }
 
     /// False only when upkeep has been stuck for longer than any change takes.
     pub fn is_responsive(&self) -> bool {
-        self.report.lock().upkept_at.is_none_or(|at| at.elapsed() < Duration::from_secs(600))
+        self.report
+            .lock()
+            .upkept_at
+            .is_none_or(|at| at.elapsed() < Duration::from_secs(600))
     }
 
     pub fn status(&self) -> ZoneStatus {
         let store_bytes = std::fs::metadata(&self.store_path).map_or(0, |metadata| metadata.len());
         let report = self.report.lock();
         let staged = report.sources.values().find(|source| source.is_staged());
-        let sources: BTreeMap<_, _> = (report.sources.values().filter(|source| !source.is_staged()))
-            .map(|source| {
-                let activity = report.activity.get(&source.name).cloned().unwrap_or_default();
-                (source.name.clone(), source_status(source, staged, activity))
-            })
-            .collect();
+        let sources: BTreeMap<_, _> =
+            (report.sources.values().filter(|source| !source.is_staged()))
+                .map(|source| {
+                    let activity = report
+                        .activity
+                        .get(&source.name)
+                        .cloned()
+                        .unwrap_or_default();
+                    (source.name.clone(), source_status(source, staged, activity))
+                })
+                .collect();
         let error = report.upkeep_error.clone();
         ZoneStatus {
             ready: sources.values().all(|source| source.ready),
@@ -146,7 +160,11 @@ fn source_status(source: &Source, staged: Option<&Source>, activity: Activity) -
         ..Default::default()
     };
     match &source.kind {
-        Kind::Command => SourceStatus { kind: "command".into(), ready: true, ..plain },
+        Kind::Command => SourceStatus {
+            kind: "command".into(),
+            ready: true,
+            ..plain
+        },
         Kind::Feed(feed) => SourceStatus {
             kind: "feed".into(),
             ready: feed.read_at.is_some(),
@@ -159,14 +177,25 @@ fn source_status(source: &Source, staged: Option<&Source>, activity: Activity) -
         },
         Kind::Kafka(kafka) | Kind::Staged(kafka) => {
             // During a first catch-up, progress is that of the staged copy.
-            let progress =
-                staged.and_then(Source::kafka).filter(|_| kafka.caught_up_at.is_none()).unwrap_or(kafka);
+            let progress = staged
+                .and_then(Source::kafka)
+                .filter(|_| kafka.caught_up_at.is_none())
+                .unwrap_or(kafka);
             let partitions = progress.offsets.iter().map(|(&partition, &offset)| {
-                let lag = activity.ends.get(&partition).map_or(0, |end| (end - offset).max(0));
-                PartitionStatus { partition, offset, lag }
+                let lag = activity
+                    .ends
+                    .get(&partition)
+                    .map_or(0, |end| (end - offset).max(0));
+                PartitionStatus {
+                    partition,
+                    offset,
+                    lag,
+                }
             });
-            let missed =
-                kafka.missed.as_ref().map(|why| format!("records may have been missed: {why}; run resync"));
+            let missed = kafka
+                .missed
+                .as_ref()
+                .map(|why| format!("records may have been missed: {why}; run resync"));
             SourceStatus {
                 kind: "kafka".into(),
                 ready: kafka.caught_up_at.is_some(),

@@ -20,7 +20,12 @@ pub struct Upkeep {
 impl Default for Upkeep {
     fn default() -> Self {
         let now = Instant::now();
-        Self { next_sweep: now, next_rebuild: now, rebuild_error: None, trimmed_at: (u64::MAX, now) }
+        Self {
+            next_sweep: now,
+            next_rebuild: now,
+            rebuild_error: None,
+            trimmed_at: (u64::MAX, now),
+        }
     }
 }
 
@@ -28,9 +33,16 @@ impl Upkeep {
     pub const INTERVAL: Duration = Duration::from_millis(200);
 
     pub fn run(&mut self, zone: &Zone) {
-        let error = self.mend(zone).and_then(|()| self.sweep(zone)).err().map(|error| format!("{error:#}"));
+        let error = self
+            .mend(zone)
+            .and_then(|()| self.sweep(zone))
+            .err()
+            .map(|error| format!("{error:#}"));
         let mut report = zone.report.lock();
-        if let Some(error) = error.as_ref().filter(|&error| report.upkeep_error.as_ref() != Some(error)) {
+        if let Some(error) = error
+            .as_ref()
+            .filter(|&error| report.upkeep_error.as_ref() != Some(error))
+        {
             log::error!("zone {}: {error}", zone.name);
         }
         (report.upkeep_error, report.upkept_at) = (error, Some(Instant::now()));
@@ -50,7 +62,10 @@ impl Upkeep {
         let writer = &mut *writer;
         let map = writer.published.writer();
         map.inspect(|map| map.beat(clock::now()));
-        let (lost, worn) = (!writer.published.is_at_its_path(), map.is_some_and(MapWriter::is_worn));
+        let (lost, worn) = (
+            !writer.published.is_at_its_path(),
+            map.is_some_and(MapWriter::is_worn),
+        );
         writer.store.mend_if_deleted()?;
         if !lost && !worn {
             self.rebuild_error = None;
@@ -64,21 +79,30 @@ impl Upkeep {
                 &mut writer.next_expiry,
             );
             drop(transaction);
-            self.rebuild_error =
-                built.and_then(|map| writer.published.install(map)).err().map(|error| format!("{error:#}"));
+            self.rebuild_error = built
+                .and_then(|map| writer.published.install(map))
+                .err()
+                .map(|error| format!("{error:#}"));
             match &self.rebuild_error {
                 Some(_) => {
-                    self.next_rebuild = Instant::now() + Duration::from_secs(1) + started.elapsed() * 10
+                    self.next_rebuild =
+                        Instant::now() + Duration::from_secs(1) + started.elapsed() * 10
                 }
                 None if lost => {
-                    log::warn!("zone {}: the map was deleted or replaced; published it again", zone.name)
+                    log::warn!(
+                        "zone {}: the map was deleted or replaced; published it again",
+                        zone.name
+                    )
                 }
                 None => {}
             }
             zone.report.lock().follow(writer);
         }
         // A worn map still gives right answers, so failing to tidy it is no fault.
-        self.rebuild_error.clone().filter(|_| lost).map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))
+        self.rebuild_error
+            .clone()
+            .filter(|_| lost)
+            .map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))
     }
 
     /// Workers already ignore expired entries, so this only frees their room. It reads a whole
@@ -88,11 +112,20 @@ impl Upkeep {
         if started < self.next_sweep {
             return Ok(());
         }
-        let due: Vec<_> = zone.writer.lock().next_expiry.extract_if(.., |_, expiry| *expiry <= now).collect();
+        let due: Vec<_> = zone
+            .writer
+            .lock()
+            .next_expiry
+            .extract_if(.., |_, expiry| *expiry <= now)
+            .collect();
         let mut outcome = Ok(());
         for (source, _) in due {
             let swept = sweep_source(zone, &source, now);
-            expect_expiry(&mut zone.writer.lock().next_expiry, &source, *swept.as_ref().unwrap_or(&now));
+            expect_expiry(
+                &mut zone.writer.lock().next_expiry,
+                &source,
+                *swept.as_ref().unwrap_or(&now),
+            );
             outcome = outcome.and(swept.map(drop));
         }
         self.next_sweep = Instant::now() + started.elapsed() * 20;
@@ -105,17 +138,23 @@ fn sweep_source(zone: &Zone, name: &str, now: u64) -> Result<u64> {
     let snapshot = zone.snapshot()?;
     let (mut expired, mut next) = (EntrySet::default(), u64::MAX);
     if let Some(source) = snapshot.sources.get(name) {
-        snapshot.lists().standings(source, |key, _, standing| match standing.next_expiry {
-            Some(expiry) if expiry <= now => expired.push(key),
-            expiry => next = next.min(expiry.unwrap_or(u64::MAX)),
-        })?;
+        snapshot
+            .lists()
+            .standings(source, |key, _, standing| match standing.next_expiry {
+                Some(expiry) if expiry <= now => expired.push(key),
+                expiry => next = next.min(expiry.unwrap_or(u64::MAX)),
+            })?;
     }
     drop(snapshot);
     if !expired.is_empty() {
         let counts = zone.change(name, Rebuild::IfNeeded, |change| {
             change.edit(expired.keys().map(|key| (key, Edit::Expire(now))))
         })?;
-        log::debug!("zone {}: source {name}: {} expired", zone.name, counts.removed);
+        log::debug!(
+            "zone {}: source {name}: {} expired",
+            zone.name,
+            counts.removed
+        );
     }
     Ok(next)
 }

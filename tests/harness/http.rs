@@ -14,7 +14,9 @@ pub struct Response {
 impl Response {
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut fields = self.head.lines().filter_map(|line| line.split_once(": "));
-        fields.find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        fields
+            .find(|(other, _)| other.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
     }
 }
 
@@ -60,8 +62,15 @@ impl<S: Read + Write> Client<S> {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        assert!(head.starts_with("HTTP/1."), "not the start of a response: {head:?}");
-        let mut response = Response { status: head[9..12].parse().unwrap(), head, body: String::new() };
+        assert!(
+            head.starts_with("HTTP/1."),
+            "not the start of a response: {head:?}"
+        );
+        let mut response = Response {
+            status: head[9..12].parse().unwrap(),
+            head,
+            body: String::new(),
+        };
         let mut body = Vec::new();
         match response.header("content-length") {
             _ if !has_body || response.status == 204 => {}

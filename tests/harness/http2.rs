@@ -10,7 +10,9 @@ pub struct Http2(TcpStream, u32);
 impl Http2 {
     pub fn connect(port: u16) -> Self {
         let mut stream = Client::connect(port).0.into_inner();
-        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
+        stream
+            .write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0")
+            .unwrap();
         Self(stream, 1)
     }
 
@@ -32,8 +34,13 @@ impl Http2 {
         .concat();
         self.0
             .write_all(
-                &[&(fields.len() as u32).to_be_bytes()[1..], &[1, 5], &self.1.to_be_bytes(), &fields]
-                    .concat(),
+                &[
+                    &(fields.len() as u32).to_be_bytes()[1..],
+                    &[1, 5],
+                    &self.1.to_be_bytes(),
+                    &fields,
+                ]
+                .concat(),
             )
             .unwrap();
         self.1 += 2;
@@ -46,7 +53,9 @@ impl Http2 {
             match (head[3], &payload[..]) {
                 (0, data) => body.extend(data),
                 (1, [0x88, ..]) => status = 200,
-                (1, [0x48, 3, code @ ..]) => status = str::from_utf8(&code[..3]).unwrap().parse().unwrap(),
+                (1, [0x48, 3, code @ ..]) => {
+                    status = str::from_utf8(&code[..3]).unwrap().parse().unwrap()
+                }
                 (1 | 3 | 7, _) => panic!("unexpected frame {head:?} {payload:?}"),
                 _ => continue,
             }

@@ -28,8 +28,14 @@ impl Broker {
 
     /// Not started, so that `extra.properties` can be written to its home first.
     pub fn new() -> Self {
-        let broker = Self { process: None, port: free_port(), home: Site::new("") };
-        broker.home.write("extra.properties", "log.cleaner.backoff.ms=200\n");
+        let broker = Self {
+            process: None,
+            port: free_port(),
+            home: Site::new(""),
+        };
+        broker
+            .home
+            .write("extra.properties", "log.cleaner.backoff.ms=200\n");
         broker
     }
 
@@ -39,7 +45,11 @@ impl Broker {
         let mut process = Process::spawn(&mut command, &self.home.path("broker.log"));
         let admin = self.admin();
         super::within(Duration::from_secs(600), "the broker answers", || {
-            assert!(!process.has_ended(), "the broker ended:\n{}", self.home.read("broker.log"));
+            assert!(
+                !process.has_ended(),
+                "the broker ended:\n{}",
+                self.home.read("broker.log")
+            );
             admin
                 .inner()
                 .fetch_metadata(None, Duration::from_millis(500))
@@ -58,17 +68,25 @@ impl Broker {
 
     /// The settings of a zone that follows a topic here.
     pub fn zone(&self, topic: &str) -> String {
-        format!("[zones.edge.kafka]\nbrokers = '{}'\ntopic = '{topic}'\n", self.address())
+        format!(
+            "[zones.edge.kafka]\nbrokers = '{}'\ntopic = '{topic}'\n",
+            self.address()
+        )
     }
 
     pub fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", self.address()).set("reconnect.backoff.max.ms", "200");
+        config
+            .set("bootstrap.servers", self.address())
+            .set("reconnect.backoff.max.ms", "200");
         config
     }
 
     pub fn admin(&self) -> AdminClient<DefaultClientContext> {
-        self.config().set("allow.auto.create.topics", "false").create().unwrap()
+        self.config()
+            .set("allow.auto.create.topics", "false")
+            .create()
+            .unwrap()
     }
 
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
@@ -85,21 +103,26 @@ impl Broker {
 
     fn await_partition(&self, topic: &str, partition: i32) {
         eventually("the partition has a leader", || {
-            self.admin().inner().fetch_watermarks(topic, partition, Duration::from_secs(1)).is_ok()
+            self.admin()
+                .inner()
+                .fetch_watermarks(topic, partition, Duration::from_secs(1))
+                .is_ok()
         });
     }
 
     pub fn grow_topic(&self, name: &str, partitions: i32) {
-        let grown = block_on(
-            self.admin()
-                .create_partitions([&NewPartitions::new(name, partitions as usize)], &AdminOptions::new()),
-        );
+        let grown = block_on(self.admin().create_partitions(
+            [&NewPartitions::new(name, partitions as usize)],
+            &AdminOptions::new(),
+        ));
         grown.unwrap()[0].as_ref().unwrap();
         self.await_partition(name, partitions - 1);
     }
 
     pub fn delete_topic(&self, name: &str) {
-        block_on(self.admin().delete_topics(&[name], &AdminOptions::new())).unwrap()[0].as_ref().unwrap();
+        block_on(self.admin().delete_topics(&[name], &AdminOptions::new())).unwrap()[0]
+            .as_ref()
+            .unwrap();
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -118,21 +141,47 @@ impl Broker {
         config
             .set("enable.idempotence", "true")
             .set("linger.ms", "0")
-            .extend(settings.iter().map(|&(name, value)| (name.into(), value.into())));
-        Producer { inner: config.create().unwrap(), topic: topic.to_owned() }
+            .extend(
+                settings
+                    .iter()
+                    .map(|&(name, value)| (name.into(), value.into())),
+            );
+        Producer {
+            inner: config.create().unwrap(),
+            topic: topic.to_owned(),
+        }
     }
 
     pub fn kcat(&self, args: &[&str], input: &str) -> String {
-        run(Command::new("kcat").args(["-b", &self.address()]).args(args), input.as_bytes()).ok()
+        run(
+            Command::new("kcat")
+                .args(["-b", &self.address()])
+                .args(args),
+            input.as_bytes(),
+        )
+        .ok()
     }
 
     /// One of Kafka's own command-line tools.
     pub fn tool(&self, class: &str, args: &[&str], input: &str) -> String {
-        let class =
-            if class.contains('.') { class.to_owned() } else { format!("org.apache.kafka.tools.{class}") };
+        let class = if class.contains('.') {
+            class.to_owned()
+        } else {
+            format!("org.apache.kafka.tools.{class}")
+        };
         let mut java = Command::new("java");
-        java.args(["-XX:TieredStopAtLevel=1", "-cp", &format!("{ROOT}/target/kafka/lib/*"), &class]);
-        run(java.args(["--bootstrap-server", &self.address()]).args(args), input.as_bytes()).ok()
+        java.args([
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            &format!("{ROOT}/target/kafka/lib/*"),
+            &class,
+        ]);
+        run(
+            java.args(["--bootstrap-server", &self.address()])
+                .args(args),
+            input.as_bytes(),
+        )
+        .ok()
     }
 }
 
@@ -142,7 +191,13 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn queue(&self, partition: i32, timestamp: Option<i64>, key: Option<&str>, value: Option<&str>) {
+    pub fn queue(
+        &self,
+        partition: i32,
+        timestamp: Option<i64>,
+        key: Option<&str>,
+        value: Option<&str>,
+    ) {
         let mut record = BaseRecord {
             partition: Some(partition),
             timestamp,
@@ -151,7 +206,10 @@ impl Producer {
             ..BaseRecord::to(&self.topic)
         };
         while let Err((error, unsent)) = self.inner.send(record) {
-            assert_eq!(error.rdkafka_error_code(), Some(rdkafka::error::RDKafkaErrorCode::QueueFull));
+            assert_eq!(
+                error.rdkafka_error_code(),
+                Some(rdkafka::error::RDKafkaErrorCode::QueueFull)
+            );
             super::pause(1);
             record = unsent;
         }
@@ -161,7 +219,10 @@ impl Producer {
     pub fn flush(&self) {
         let started = std::time::Instant::now();
         while self.inner.in_flight_count() > 0 {
-            assert!(started.elapsed() < TIMEOUT, "the broker does not acknowledge");
+            assert!(
+                started.elapsed() < TIMEOUT,
+                "the broker does not acknowledge"
+            );
             std::thread::sleep(Duration::from_micros(20));
         }
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::{Client, Outcome, Process, ROOT, Response, Signal, Site, eventually, free_port, run, signal};
+use super::{
+    Client, Outcome, Process, ROOT, Response, Signal, Site, eventually, free_port, run, signal,
+};
 
 const DEBIAN_STREAM: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
 
@@ -46,7 +48,9 @@ impl<'a> NginxSetup<'a> {
     pub fn with_zone(site: &'a Site, http: &str) -> Self {
         Self::new(
             site,
-            &format!("bloom_blocklist_zone edge path=run/edge.map; set_real_ip_from 127.0.0.1;\n{http}"),
+            &format!(
+                "bloom_blocklist_zone edge path=run/edge.map; set_real_ip_from 127.0.0.1;\n{http}"
+            ),
         )
     }
 
@@ -55,15 +59,21 @@ impl<'a> NginxSetup<'a> {
     }
 
     pub fn write(&mut self) {
-        let module = std::env::var("TEST_MODULE")
-            .unwrap_or_else(|_| format!("{ROOT}/target/release/ngx_http_bloom_blocklist_module.so"));
+        let module = std::env::var("TEST_MODULE").unwrap_or_else(|_| {
+            format!("{ROOT}/target/release/ngx_http_bloom_blocklist_module.so")
+        });
         let mut modules = Vec::from_iter(self.load_module.then_some(module.as_str()));
         if self.main.contains("stream {") && self.version().contains("--with-stream=dynamic") {
-            modules.insert(if self.stream_first { 0 } else { modules.len() }, DEBIAN_STREAM);
+            modules.insert(
+                if self.stream_first { 0 } else { modules.len() },
+                DEBIAN_STREAM,
+            );
         }
-        let loads: String =
-            modules.iter().map(|module| format!("load_module {module};\n")).collect::<String>()
-                + &self.modules;
+        let loads: String = modules
+            .iter()
+            .map(|module| format!("load_module {module};\n"))
+            .collect::<String>()
+            + &self.modules;
         let user = if nix::unistd::Uid::effective().is_root() && !self.main.contains("user ") {
             "user www-data;"
         } else {
@@ -72,7 +82,12 @@ impl<'a> NginxSetup<'a> {
         let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|name| format!("{name}_temp_path tmp;"))
             .concat();
-        let Self { workers, main, http, .. } = self;
+        let Self {
+            workers,
+            main,
+            http,
+            ..
+        } = self;
         let mut text = format!(
             "{loads}{user} pid nginx.pid; error_log error.log notice; worker_processes {workers}; events {{}}\n{main}\n\
              http {{ access_log off; keepalive_requests 100000000; {temp_paths}\n{http}\n}}\n"
@@ -81,7 +96,8 @@ impl<'a> NginxSetup<'a> {
             for end in [';', ' ', '/'] {
                 if text.contains(&format!("@{name}{end}")) {
                     let port = *self.ports.entry(name).or_insert_with(free_port);
-                    text = text.replace(&format!("@{name}{end}"), &format!("127.0.0.1:{port}{end}"));
+                    text =
+                        text.replace(&format!("@{name}{end}"), &format!("127.0.0.1:{port}{end}"));
                 }
             }
         }
@@ -96,12 +112,11 @@ impl<'a> NginxSetup<'a> {
     fn command(&self) -> Command {
         let words = [&self.under[..], &[program()]].concat();
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).arg("-p").arg(self.site.path("")).args([
-            "-c",
-            "nginx.conf",
-            "-e",
-            "error.log",
-        ]);
+        command
+            .args(&words[1..])
+            .arg("-p")
+            .arg(self.site.path(""))
+            .args(["-c", "nginx.conf", "-e", "error.log"]);
         command
     }
 
@@ -123,10 +138,25 @@ impl<'a> NginxSetup<'a> {
     fn launch(mut self, directive: &str) -> Nginx<'a> {
         self.write();
         let _ = std::fs::remove_file(self.site.path("nginx.pid"));
-        let process = Process::spawn(self.command().args(["-g", directive]), &self.site.path("error.log"));
-        let mut nginx = Nginx { setup: self, process, expects_alerts: false };
+        let process = Process::spawn(
+            self.command().args(["-g", directive]),
+            &self.site.path("error.log"),
+        );
+        let mut nginx = Nginx {
+            setup: self,
+            process,
+            expects_alerts: false,
+        };
         super::within(std::time::Duration::from_secs(600), "nginx starts", || {
-            assert!(nginx.process.0.try_wait().unwrap().is_none_or(|status| status.success()), "nginx ended");
+            assert!(
+                nginx
+                    .process
+                    .0
+                    .try_wait()
+                    .unwrap()
+                    .is_none_or(|status| status.success()),
+                "nginx ended"
+            );
             nginx.workers().len() >= nginx.setup.workers as usize
         });
         nginx
@@ -158,13 +188,18 @@ impl<'a> Nginx<'a> {
     }
 
     pub fn workers(&self) -> Vec<u32> {
-        let Some(master) = self.master() else { return Vec::new() };
+        let Some(master) = self.master() else {
+            return Vec::new();
+        };
         let pids = std::fs::read_dir("/proc")
             .unwrap()
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
         let is_child = |pid: &u32| {
             let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-            stat.rsplit(") ").next().and_then(|rest| rest.split(' ').nth(1)) == Some(&master.to_string())
+            stat.rsplit(") ")
+                .next()
+                .and_then(|rest| rest.split(' ').nth(1))
+                == Some(&master.to_string())
         };
         pids.filter(is_child).collect()
     }
@@ -194,8 +229,13 @@ impl<'a> Nginx<'a> {
     /// A sample of the page at `/metrics`, named without the prefix and with its labels.
     pub fn metric(&self, sample: &str) -> u64 {
         let page = self.get("192.0.2.1", "/metrics").body;
-        let value = page.lines().find_map(|line| line.strip_prefix(&format!("bloom_blocklist_{sample} ")));
-        value.unwrap_or_else(|| panic!("no {sample} in:\n{page}")).parse().unwrap()
+        let value = page
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("bloom_blocklist_{sample} ")));
+        value
+            .unwrap_or_else(|| panic!("no {sample} in:\n{page}"))
+            .parse()
+            .unwrap()
     }
 
     pub fn signal(&self, with: Signal) {
@@ -207,7 +247,11 @@ impl<'a> Nginx<'a> {
     }
 
     pub fn kill_workers(&self) {
-        self.replace_workers(|workers| workers.iter().for_each(|&worker| signal(worker, Signal::SIGKILL)));
+        self.replace_workers(|workers| {
+            workers
+                .iter()
+                .for_each(|&worker| signal(worker, Signal::SIGKILL))
+        });
     }
 
     fn replace_workers(&self, cause: impl FnOnce(&[u32])) {
@@ -215,7 +259,8 @@ impl<'a> Nginx<'a> {
         cause(&old);
         eventually("only new workers run", || {
             let workers = self.workers();
-            workers.len() == self.setup.workers as usize && workers.iter().all(|worker| !old.contains(worker))
+            workers.len() == self.setup.workers as usize
+                && workers.iter().all(|worker| !old.contains(worker))
         });
     }
 }
@@ -223,9 +268,17 @@ impl<'a> Nginx<'a> {
 impl Drop for Nginx<'_> {
     fn drop(&mut self) {
         let site = self.setup.site;
-        let masters = ["nginx.pid", "nginx.pid.oldbin"].map(|file| site.read(file).trim().parse().ok());
-        let stop = if std::thread::panicking() { Signal::SIGTERM } else { Signal::SIGQUIT };
-        masters.iter().flatten().for_each(|&master| signal(master, stop));
+        let masters =
+            ["nginx.pid", "nginx.pid.oldbin"].map(|file| site.read(file).trim().parse().ok());
+        let stop = if std::thread::panicking() {
+            Signal::SIGTERM
+        } else {
+            Signal::SIGQUIT
+        };
+        masters
+            .iter()
+            .flatten()
+            .for_each(|&master| signal(master, stop));
         for _ in 0..2000 {
             if !site.path("nginx.pid").exists() {
                 break;
@@ -233,12 +286,17 @@ impl Drop for Nginx<'_> {
             super::pause(5);
         }
         let stuck = site.path("nginx.pid").exists();
-        masters.iter().flatten().filter(|_| stuck).for_each(|&master| signal(master, Signal::SIGTERM));
+        masters
+            .iter()
+            .flatten()
+            .filter(|_| stuck)
+            .for_each(|&master| signal(master, Signal::SIGTERM));
         let _ = self.process.0.wait();
         if !std::thread::panicking() {
             let log = site.read("error.log");
-            let alarming =
-                |line: &&str| line.contains("panicked") || !self.expects_alerts && line.contains("[alert]");
+            let alarming = |line: &&str| {
+                line.contains("panicked") || !self.expects_alerts && line.contains("[alert]")
+            };
             assert_eq!(log.lines().find(alarming), None);
             assert!(!stuck, "nginx did not shut down gracefully");
         }

@@ -49,14 +49,21 @@ impl Site {
     pub fn new(settings: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("bloom").tempdir().unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        let site = Self { namespace: None, dir, tmpfs: None };
+        let site = Self {
+            namespace: None,
+            dir,
+            tmpfs: None,
+        };
         site.configure("", settings);
         site
     }
 
     /// Its maps are on tmpfs, as they are under `/run`, and its store on a disk.
     pub fn with_tmpfs(settings: &str) -> Self {
-        let (mut site, tmpfs) = (Self::new(settings), tempfile::tempdir_in("/dev/shm").unwrap());
+        let (mut site, tmpfs) = (
+            Self::new(settings),
+            tempfile::tempdir_in("/dev/shm").unwrap(),
+        );
         fs::set_permissions(tmpfs.path(), fs::Permissions::from_mode(0o755)).unwrap();
         std::os::unix::fs::symlink(tmpfs.path(), site.path("run")).unwrap();
         site.tmpfs = Some(tmpfs);
@@ -66,11 +73,25 @@ impl Site {
     /// Its programs run as root of a namespace, where they can mount file systems.
     pub fn with_own_mounts(settings: &str) -> Self {
         let mut site = Self::new("");
-        let holder = ["--map-root-user", "--mount", "sh", "-c", "echo ready; exec sleep 600"];
-        site.namespace =
-            Some(Process::spawn(Command::new("unshare").args(holder), &site.path("unshare.log")));
-        eventually("the namespace exists", || !site.read("unshare.log").is_empty());
-        assert_eq!(site.read("unshare.log"), "ready\n", "these tests need user namespaces");
+        let holder = [
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            "echo ready; exec sleep 600",
+        ];
+        site.namespace = Some(Process::spawn(
+            Command::new("unshare").args(holder),
+            &site.path("unshare.log"),
+        ));
+        eventually("the namespace exists", || {
+            !site.read("unshare.log").is_empty()
+        });
+        assert_eq!(
+            site.read("unshare.log"),
+            "ready\n",
+            "these tests need user namespaces"
+        );
         site.configure("", settings);
         site
     }
@@ -119,7 +140,11 @@ impl Site {
 
     /// Any program, run in this directory and with this configuration.
     pub fn program(&self, program: &str) -> Command {
-        let mut command = Command::new(if self.namespace.is_some() { "nsenter" } else { program });
+        let mut command = Command::new(if self.namespace.is_some() {
+            "nsenter"
+        } else {
+            program
+        });
         if let Some(holder) = &self.namespace {
             let dir = format!("--wdns={}", self.dir.path().display());
             command.args([
@@ -173,7 +198,12 @@ impl Site {
     }
 
     /// What `apply` does, without the cost of starting a process.
-    pub fn change(&self, remove: &[String], add: &[String], expires: Option<u64>) -> anyhow::Result<Counts> {
+    pub fn change(
+        &self,
+        remove: &[String],
+        add: &[String],
+        expires: Option<u64>,
+    ) -> anyhow::Result<Counts> {
         let mut record = ChangeRecord {
             remove: entry_set(remove, true)?,
             add: entry_set(add, true)?,
@@ -182,7 +212,11 @@ impl Site {
         record.grounds.expires = expires;
         control::ask(
             &self.path("run/control.sock"),
-            &Request::Change { zone: "edge".into(), source: "local".into(), record },
+            &Request::Change {
+                zone: "edge".into(),
+                source: "local".into(),
+                record,
+            },
         )
     }
 
@@ -196,7 +230,10 @@ impl Site {
 
     /// The source's error, or nothing.
     pub fn error_of(&self, source: &str) -> String {
-        self.source(source)["error"].as_str().unwrap_or_default().to_owned()
+        self.source(source)["error"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     #[track_caller]
@@ -213,13 +250,20 @@ impl Site {
 
     #[track_caller]
     pub fn await_list(&self, expected: &[&str]) {
-        eventually(&format!("the list is {expected:?}"), || self.list() == expected);
+        eventually(&format!("the list is {expected:?}"), || {
+            self.list() == expected
+        });
     }
 
     pub fn check(&self, value: &str) -> Value {
         let outcome = self.cli_with(&["-z", "edge", "check", "--json", "--", value], "");
-        let answer: Value = serde_json::from_str(&outcome.out).unwrap_or_else(|_| panic!("{outcome:?}"));
-        assert_eq!(outcome.code, i32::from(answer["verdict"] == "blocked"), "{outcome:?}");
+        let answer: Value =
+            serde_json::from_str(&outcome.out).unwrap_or_else(|_| panic!("{outcome:?}"));
+        assert_eq!(
+            outcome.code,
+            i32::from(answer["verdict"] == "blocked"),
+            "{outcome:?}"
+        );
         answer
     }
 

@@ -16,15 +16,27 @@ fn the_bytes_of_a_map_change_only_with_its_version() {
         "2001:db8:2::/63",
         "2001:db8:3::/127",
     ];
-    let others = ["evil.example", "*.evil.example/kit", "=/admin", "site.example/view?id=7&k=v", "token:key"];
+    let others = [
+        "evil.example",
+        "*.evil.example/kit",
+        "=/admin",
+        "site.example/view?id=7&k=v",
+        "token:key",
+    ];
     let long = [format!("long.example/{}", "x".repeat(300))];
-    let entries =
-        [with(BLOCK, addresses), with(BLOCK, long), with(BLOCK, others), with(ALLOW, ["198.51.100.9"])]
-            .concat();
+    let entries = [
+        with(BLOCK, addresses),
+        with(BLOCK, long),
+        with(BLOCK, others),
+        with(ALLOW, ["198.51.100.9"]),
+    ]
+    .concat();
     let plan = plan(&entries, 1);
     let memory = WritableMapping::anonymous(plan.words()).unwrap();
     build_in(memory.as_ref(), plan, &entries);
-    let bytes: Vec<_> = (0..memory.word_count()).flat_map(|at| memory.load(at).to_le_bytes()).collect();
+    let bytes: Vec<_> = (0..memory.word_count())
+        .flat_map(|at| memory.load(at).to_le_bytes())
+        .collect();
     assert_eq!(
         (VERSION, xxh3_64(&bytes)),
         (2, 0x3d36_bf08_5020_ecb0),

@@ -30,7 +30,9 @@ struct Request {
 }
 
 fn some(rng: &mut Rng, most: usize, from: &[&'static str]) -> Vec<&'static str> {
-    (0..rng.usize(..=most)).map(|_| from[rng.usize(..from.len())]).collect()
+    (0..rng.usize(..=most))
+        .map(|_| from[rng.usize(..from.len())])
+        .collect()
 }
 
 /// From a space so small that entries nest, and share anchors, all the time.
@@ -46,7 +48,10 @@ fn address(rng: &mut Rng) -> IpAddr {
 }
 
 fn host(rng: &mut Rng) -> String {
-    some(rng, 3, &["a", "b", "ab"]).into_iter().chain(["example"]).join(".")
+    some(rng, 3, &["a", "b", "ab"])
+        .into_iter()
+        .chain(["example"])
+        .join(".")
 }
 
 const SEGMENTS: &[&str] = &["x", "y", "xy", "a-long-segment-of-a-path"];
@@ -59,17 +64,32 @@ impl Rule {
             let longest = IpNet::from(address).max_prefix_len();
             let shortest = if rng.u8(..20) == 0 { 0 } else { longest / 2 };
             return Self::Network(
-                IpNet::new_assert(address, if rng.bool() { longest } else { rng.u8(shortest..=longest) })
-                    .trunc(),
+                IpNet::new_assert(
+                    address,
+                    if rng.bool() {
+                        longest
+                    } else {
+                        rng.u8(shortest..=longest)
+                    },
+                )
+                .trunc(),
             );
         }
         let (prefix, host) = if rng.u8(..5) == 0 {
             ("", String::new())
         } else {
-            (["", "*.", "."][rng.usize(..3)], format!("{}.{}", ["a", "b"][rng.usize(..2)], host(rng)))
+            (
+                ["", "*.", "."][rng.usize(..3)],
+                format!("{}.{}", ["a", "b"][rng.usize(..2)], host(rng)),
+            )
         };
-        let params: BTreeSet<_> =
-            if rng.u8(..3) == 0 { some(rng, 3, PARAMS) } else { Vec::new() }.into_iter().collect();
+        let params: BTreeSet<_> = if rng.u8(..3) == 0 {
+            some(rng, 3, PARAMS)
+        } else {
+            Vec::new()
+        }
+        .into_iter()
+        .collect();
         let segments = some(rng, 3, SEGMENTS);
         Self::Url {
             exact: !params.is_empty() || rng.u8(..4) == 0 || host.is_empty() && segments.is_empty(),
@@ -82,17 +102,28 @@ impl Rule {
 
     fn spelling(&self) -> String {
         match self {
-            Self::Network(net) if net.prefix_len() == net.max_prefix_len() => net.addr().to_string(),
+            Self::Network(net) if net.prefix_len() == net.max_prefix_len() => {
+                net.addr().to_string()
+            }
             Self::Network(net) => net.to_string(),
-            Self::Url { prefix, host, segments, exact, params } => {
+            Self::Url {
+                prefix,
+                host,
+                segments,
+                exact,
+                params,
+            } => {
                 let mark = if *exact && params.is_empty() { "=" } else { "" };
                 let path = if segments.is_empty() && !exact {
                     String::new()
                 } else {
                     format!("/{}", segments.join("/"))
                 };
-                let query =
-                    if params.is_empty() { String::new() } else { format!("?{}", params.iter().join("&")) };
+                let query = if params.is_empty() {
+                    String::new()
+                } else {
+                    format!("?{}", params.iter().join("&"))
+                };
                 format!("{mark}{prefix}{host}{path}{query}")
             }
         }
@@ -102,10 +133,20 @@ impl Rule {
         match self {
             Self::Network(net) => {
                 let is_private = matches!(request.client, IpAddr::V4(v4) if v4.octets()[0] == 10);
-                net.contains(&request.client) && !(is_private && terms.effect == Effect::BlockPublic)
+                net.contains(&request.client)
+                    && !(is_private && terms.effect == Effect::BlockPublic)
             }
-            Self::Url { prefix, host, segments, exact, params } => {
-                let (same, below) = (request.host == *host, request.host.ends_with(&format!(".{host}")));
+            Self::Url {
+                prefix,
+                host,
+                segments,
+                exact,
+                params,
+            } => {
+                let (same, below) = (
+                    request.host == *host,
+                    request.host.ends_with(&format!(".{host}")),
+                );
                 (host.is_empty() || same && *prefix != "*." || below && !prefix.is_empty())
                     && if *exact {
                         request.segments == *segments
@@ -119,7 +160,10 @@ impl Rule {
 }
 
 fn spelled(rules: &[(Rule, Terms)]) -> Vec<(String, Terms)> {
-    rules.iter().map(|(rule, terms)| (rule.spelling(), *terms)).collect()
+    rules
+        .iter()
+        .map(|(rule, terms)| (rule.spelling(), *terms))
+        .collect()
 }
 
 #[test]
@@ -130,11 +174,16 @@ fn verdicts_equal_a_plain_model() {
         let mut rng = Rng::with_seed(seed);
         let (mut held, mut writer) = (Vec::<(Rule, Terms)>::new(), build(&[], seed));
         for _ in 0..40 {
-            let (removed, mut kept): (Vec<_>, Vec<_>) = held.iter().cloned().partition(|_| rng.u8(..4) == 0);
+            let (removed, mut kept): (Vec<_>, Vec<_>) =
+                held.iter().cloned().partition(|_| rng.u8(..4) == 0);
             let mut added = Vec::new();
             for _ in 0..rng.usize(..12) {
-                let effect =
-                    [Effect::Block, Effect::Block, Effect::BlockPublic, Effect::Allow][rng.usize(..4)];
+                let effect = [
+                    Effect::Block,
+                    Effect::Block,
+                    Effect::BlockPublic,
+                    Effect::Allow,
+                ][rng.usize(..4)];
                 let terms = Terms {
                     effect,
                     source: rng.u16(..3),
@@ -151,18 +200,34 @@ fn verdicts_equal_a_plain_model() {
                 }
             }
             assert!(writer.has_room("local", &census(&spelled(&added))));
-            let absent = (Rule::random(&mut rng), Terms { effect: Effect::Block, source: 9, expires: NEVER });
-            stage(&mut writer, &spelled(&[&removed[..], &[absent]].concat()), &spelled(&added));
+            let absent = (
+                Rule::random(&mut rng),
+                Terms {
+                    effect: Effect::Block,
+                    source: 9,
+                    expires: NEVER,
+                },
+            );
+            stage(
+                &mut writer,
+                &spelled(&[&removed[..], &[absent]].concat()),
+                &spelled(&added),
+            );
             if rng.u8(..5) == 0 {
                 writer.discard();
             } else {
                 writer.publish();
-                added.into_iter().for_each(|rule| kept.extend((!kept.contains(&rule)).then_some(rule)));
+                added
+                    .into_iter()
+                    .for_each(|rule| kept.extend((!kept.contains(&rule)).then_some(rule)));
                 held = kept;
             }
             assert_eq!(
                 writer.entries(),
-                held.iter().map(|(rule, _)| rule.spelling()).unique().count() as u64,
+                held.iter()
+                    .map(|(rule, _)| rule.spelling())
+                    .unique()
+                    .count() as u64,
                 "seed {seed}"
             );
 
@@ -173,8 +238,14 @@ fn verdicts_equal_a_plain_model() {
                     segments: some(&mut rng, 4, SEGMENTS),
                     params: some(&mut rng, 5, PARAMS),
                 };
-                let (now, target) =
-                    (rng.u64(..4), format!("/{}?{}", request.segments.join("/"), request.params.join("&")));
+                let (now, target) = (
+                    rng.u64(..4),
+                    format!(
+                        "/{}?{}",
+                        request.segments.join("/"),
+                        request.params.join("&")
+                    ),
+                );
                 let covering = held
                     .iter()
                     .filter(|(rule, terms)| now < terms.expires && rule.covers(&request, terms))
@@ -186,7 +257,11 @@ fn verdicts_equal_a_plain_model() {
                                 && (terms.effect == Effect::Allow) == allow
                         })
                     };
-                    if has(false) { 2 - usize::from(has(true)) } else { 0 }
+                    if has(false) {
+                        2 - usize::from(has(true))
+                    } else {
+                        0
+                    }
                 };
                 let expected = of_kind(true).max(of_kind(false));
                 seen[expected] += 1;
@@ -198,9 +273,15 @@ fn verdicts_equal_a_plain_model() {
                     token: None,
                 };
                 if rng.bool() {
-                    map.prefetch_url((request.host.as_bytes(), target.as_bytes()), scratch, rng.bool());
+                    map.prefetch_url(
+                        (request.host.as_bytes(), target.as_bytes()),
+                        scratch,
+                        rng.bool(),
+                    );
                 }
-                let verdict = map.check(&subject, now, scratch, &mut Probes::default()).unwrap();
+                let verdict = map
+                    .check(&subject, now, scratch, &mut Probes::default())
+                    .unwrap();
                 let found = match verdict {
                     Verdict::Clear => 0,
                     Verdict::Allowed(_) => 1,
@@ -208,9 +289,21 @@ fn verdicts_equal_a_plain_model() {
                 };
                 let context = format!("seed {seed}: {} {}{target}", request.client, request.host);
                 assert_eq!(found, expected, "{context}");
-                assert!(map.screen(&subject, scratch).is_none() || covering.is_empty(), "{context}");
+                assert!(
+                    map.screen(&subject, scratch).is_none() || covering.is_empty(),
+                    "{context}"
+                );
 
-                let alone = [Subject { url: None, ..subject }, Subject { address: None, ..subject }];
+                let alone = [
+                    Subject {
+                        url: None,
+                        ..subject
+                    },
+                    Subject {
+                        address: None,
+                        ..subject
+                    },
+                ];
                 let matches = alone.iter().flat_map(|subject| {
                     map.explain(subject, now, scratch)
                         .unwrap()
@@ -220,19 +313,29 @@ fn verdicts_equal_a_plain_model() {
                 });
                 assert_eq!(
                     matches.sorted().collect_vec(),
-                    covering.iter().map(|(rule, _)| rule.spelling()).sorted().collect_vec(),
+                    covering
+                        .iter()
+                        .map(|(rule, _)| rule.spelling())
+                        .sorted()
+                        .collect_vec(),
                     "{context}"
                 );
             }
         }
     }
-    assert!(seen.iter().all(|&count| count > 2000), "clear, allowed and blocked came {seen:?} times");
+    assert!(
+        seen.iter().all(|&count| count > 2000),
+        "clear, allowed and blocked came {seen:?} times"
+    );
 }
 
 #[test]
 fn a_path_with_dot_dot_is_blocked_if_any_reading_is() {
     use crate::support::{ALLOW, BLOCK, is_blocked, with};
-    let writer = build(&[with(BLOCK, ["/admin"]), with(ALLOW, ["/admin/health"])].concat(), 0);
+    let writer = build(
+        &[with(BLOCK, ["/admin"]), with(ALLOW, ["/admin/health"])].concat(),
+        0,
+    );
     for path in [
         "/x/../admin",
         "/admin/../x",
@@ -243,7 +346,14 @@ fn a_path_with_dot_dot_is_blocked_if_any_reading_is() {
     ] {
         assert!(is_blocked(writer.map(), path), "{path}");
     }
-    for path in ["/x/../y", "/admin/health/x/../y", "/admin..", "/.admin", "/x#/../admin", "/x?/../admin"] {
+    for path in [
+        "/x/../y",
+        "/admin/health/x/../y",
+        "/admin..",
+        "/.admin",
+        "/x#/../admin",
+        "/x?/../admin",
+    ] {
         assert!(!is_blocked(writer.map(), path), "{path}");
     }
 }

@@ -75,7 +75,10 @@ fn after_every_store_a_reader_sees_the_old_list_or_the_new() {
         let (mut rng, plan) = (Rng::with_seed(seed), plan(&[], seed));
         let (words, stops) = (zeroed(plan.words()), RefCell::new(None::<Vec<_>>));
         let watched = Watched(words.clone(), |_, _| {
-            stops.borrow_mut().iter_mut().for_each(|stops| stops.push(verdicts(&words)))
+            stops
+                .borrow_mut()
+                .iter_mut()
+                .for_each(|stops| stops.push(verdicts(&words)))
         });
         let (mut writer, mut held) = (build_in(watched, plan, &[]), Entries::new());
         for _ in 0..12 {
@@ -85,13 +88,20 @@ fn after_every_store_a_reader_sees_the_old_list_or_the_new() {
                 .filter(|(_, terms)| rng.u8(..10) < if *terms == ALLOW { 1 } else { 4 })
                 .collect();
             let lacking = |from: &Entries, other: &Entries| {
-                from.iter().filter(|entry| !other.contains(entry)).cloned().collect::<Entries>()
+                from.iter()
+                    .filter(|entry| !other.contains(entry))
+                    .cloned()
+                    .collect::<Entries>()
             };
             let (old, fresh) = (verdicts(&words), crate::support::build(&next, seed));
             stops.replace(Some(Vec::new()));
             stage(&mut writer, &lacking(&held, &next), &lacking(&next, &held));
             assert!(
-                stops.replace(Some(Vec::new())).unwrap().iter().all(|seen| *seen == old),
+                stops
+                    .replace(Some(Vec::new()))
+                    .unwrap()
+                    .iter()
+                    .all(|seen| *seen == old),
                 "seed {seed}: seen while staged"
             );
             let expected = if rng.u8(..4) == 0 {
@@ -143,11 +153,21 @@ impl Memory for Modelled {
         let changed = self.words.load(at) != word;
         self.words.store(at, word);
         self.ever_set.set_bits(at, word);
-        self.atomics.borrow().get(&at).filter(|_| changed).inspect(|atomic| atomic.store(word, Relaxed));
+        self.atomics
+            .borrow()
+            .get(&at)
+            .filter(|_| changed)
+            .inspect(|atomic| atomic.store(word, Relaxed));
     }
 
     fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
-        move |offset| if offset == 0 { self.load(at) } else { self.ever_set.load(at + offset) }
+        move |offset| {
+            if offset == 0 {
+                self.load(at)
+            } else {
+                self.ever_set.load(at + offset)
+            }
+        }
     }
 
     fn fence(&self, order: Ordering) {
@@ -172,7 +192,13 @@ fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
             read,
             fences,
         };
-        (build_in(memory.clone(), plan, &first), Modelled { is_reader: true, ..memory })
+        (
+            build_in(memory.clone(), plan, &first),
+            Modelled {
+                is_reader: true,
+                ..memory
+            },
+        )
     };
     let change = move |writer: &mut MapWriter<Modelled>, between: &mut dyn FnMut()| {
         for pair in lists.windows(2) {
@@ -195,17 +221,22 @@ fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
         assert_eq!(is_blocked(&map, request), blocked);
         changed.extend((0..plan.words()).filter(|&at| memory.words.load(at) != before[at]));
     });
-    let shared: Vec<_> = changed.intersection(&memory.read.borrow()).copied().collect();
+    let shared: Vec<_> = changed
+        .intersection(&memory.read.borrow())
+        .copied()
+        .collect();
 
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(if seeds(1).end > 1 { 3 } else { 2 });
     builder.check(move || {
         let (mut writer, memory) = start();
         let map = Map::open(memory.clone()).unwrap();
-        memory
-            .atomics
-            .borrow_mut()
-            .extend(shared.iter().map(|&at| (at, loom::sync::atomic::AtomicU64::new(memory.words.load(at)))));
+        memory.atomics.borrow_mut().extend(shared.iter().map(|&at| {
+            (
+                at,
+                loom::sync::atomic::AtomicU64::new(memory.words.load(at)),
+            )
+        }));
         memory.fences.set(true);
         let reader = loom::thread::spawn(move || assert_eq!(is_blocked(&map, request), blocked));
         change(&mut writer, &mut || {});
@@ -215,7 +246,10 @@ fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
 
 #[test]
 fn under_loom_a_swapped_ban_never_lapses() {
-    let (one, other) = (with(BLOCK, ["203.0.113.7"]), with(BLOCK, ["203.0.113.0/24"]));
+    let (one, other) = (
+        with(BLOCK, ["203.0.113.7"]),
+        with(BLOCK, ["203.0.113.0/24"]),
+    );
     model(vec![one.clone(), other.clone()], "203.0.113.7", true);
     model(vec![other, one.clone()], "203.0.113.7", true);
     model(vec![with(BLOCK, ["/x"]), one], "203.0.113.7 /x", true);
@@ -229,7 +263,11 @@ fn under_loom_a_side_that_is_used_again_misleads_no_reader() {
 
 #[test]
 fn under_loom_a_block_never_shows_without_its_allow() {
-    let both = [with(BLOCK, ["203.0.113.0/24"]), with(ALLOW, ["203.0.113.7"])].concat();
+    let both = [
+        with(BLOCK, ["203.0.113.0/24"]),
+        with(ALLOW, ["203.0.113.7"]),
+    ]
+    .concat();
     model(vec![Vec::new(), both.clone()], "203.0.113.7", false);
     model(vec![both, Vec::new()], "203.0.113.7", false);
 }

@@ -2,20 +2,34 @@
 
 use bloom_blocklist::entry::{Entry, Parsed, RequestUrl};
 use bloom_blocklist::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms, Verdict,
-    WritableMapping,
+    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
+    Verdict, WritableMapping,
 };
 
-pub const BLOCK: Terms = Terms { effect: Effect::Block, source: 0, expires: NEVER };
-pub const ALLOW: Terms = Terms { effect: Effect::Allow, ..BLOCK };
+pub const BLOCK: Terms = Terms {
+    effect: Effect::Block,
+    source: 0,
+    expires: NEVER,
+};
+pub const ALLOW: Terms = Terms {
+    effect: Effect::Allow,
+    ..BLOCK
+};
 
 pub fn seeds(quick: u64) -> std::ops::Range<u64> {
-    0..if std::env::var_os("TEST_LONG").is_some() { quick * 20 } else { quick }
+    0..if std::env::var_os("TEST_LONG").is_some() {
+        quick * 20
+    } else {
+        quick
+    }
 }
 
 pub fn secrets(seed: u64) -> Secrets {
     let mut rng = fastrand::Rng::with_seed(seed);
-    Secrets { seed: rng.u64(..), digest_key: [rng.u64(..), rng.u64(..)] }
+    Secrets {
+        seed: rng.u64(..),
+        digest_key: [rng.u64(..), rng.u64(..)],
+    }
 }
 
 pub fn each_entry(spelling: &str, visit: impl FnMut(Entry<'_>)) {
@@ -24,7 +38,9 @@ pub fn each_entry(spelling: &str, visit: impl FnMut(Entry<'_>)) {
 
 pub fn census(entries: &[(String, Terms)]) -> Census {
     let mut census = Census::default();
-    entries.iter().for_each(|(spelling, terms)| each_entry(spelling, |entry| census.count(&entry, *terms)));
+    entries
+        .iter()
+        .for_each(|(spelling, terms)| each_entry(spelling, |entry| census.count(&entry, *terms)));
     census
 }
 
@@ -32,10 +48,17 @@ pub fn plan(entries: &[(String, Terms)], seed: u64) -> Plan {
     Plan::new(&census(entries), 4, 0.01, secrets(seed)).unwrap()
 }
 
-pub fn stage<M: Memory>(writer: &mut MapWriter<M>, remove: &[(String, Terms)], add: &[(String, Terms)]) {
+pub fn stage<M: Memory>(
+    writer: &mut MapWriter<M>,
+    remove: &[(String, Terms)],
+    add: &[(String, Terms)],
+) {
     let mut loader = writer.stage();
-    remove.iter().for_each(|(spelling, terms)| each_entry(spelling, |entry| loader.remove(&entry, *terms)));
-    add.iter().for_each(|(spelling, terms)| each_entry(spelling, |entry| loader.insert(&entry, *terms)));
+    remove
+        .iter()
+        .for_each(|(spelling, terms)| each_entry(spelling, |entry| loader.remove(&entry, *terms)));
+    add.iter()
+        .for_each(|(spelling, terms)| each_entry(spelling, |entry| loader.insert(&entry, *terms)));
 }
 
 pub fn build_in<M: Memory>(memory: M, plan: Plan, entries: &[(String, Terms)]) -> MapWriter<M> {
@@ -47,24 +70,51 @@ pub fn build_in<M: Memory>(memory: M, plan: Plan, entries: &[(String, Terms)]) -
 
 pub fn build(entries: &[(String, Terms)], seed: u64) -> MapWriter<WritableMapping> {
     let plan = plan(entries, seed);
-    build_in(WritableMapping::anonymous(plan.words()).unwrap(), plan, entries)
+    build_in(
+        WritableMapping::anonymous(plan.words()).unwrap(),
+        plan,
+        entries,
+    )
 }
 
-pub fn with(terms: Terms, spellings: impl IntoIterator<Item = impl ToString>) -> Vec<(String, Terms)> {
-    spellings.into_iter().map(|spelling| (spelling.to_string(), terms)).collect()
+pub fn with(
+    terms: Terms,
+    spellings: impl IntoIterator<Item = impl ToString>,
+) -> Vec<(String, Terms)> {
+    spellings
+        .into_iter()
+        .map(|spelling| (spelling.to_string(), terms))
+        .collect()
 }
 
 /// A client, a URL, or both with a space between.
 pub fn subject(request: &str) -> Subject<'_> {
-    request.split(' ').fold(Subject::default(), |subject, value| match value.parse::<std::net::IpAddr>() {
-        Ok(client) => Subject { address: Some(client.into()), ..subject },
-        Err(_) => Subject { url: RequestUrl::split(value.as_bytes()), ..subject },
-    })
+    request
+        .split(' ')
+        .fold(
+            Subject::default(),
+            |subject, value| match value.parse::<std::net::IpAddr>() {
+                Ok(client) => Subject {
+                    address: Some(client.into()),
+                    ..subject
+                },
+                Err(_) => Subject {
+                    url: RequestUrl::split(value.as_bytes()),
+                    ..subject
+                },
+            },
+        )
 }
 
 pub fn is_blocked(map: &Map<impl Memory>, request: &str) -> bool {
     matches!(
-        map.check(&subject(request), 0, &mut Scratch::default(), &mut Probes::default()).unwrap(),
+        map.check(
+            &subject(request),
+            0,
+            &mut Scratch::default(),
+            &mut Probes::default()
+        )
+        .unwrap(),
         Verdict::Blocked(_)
     )
 }

@@ -10,19 +10,32 @@ use crate::harness::*;
 fn a_bad_entry_is_quoted_with_its_cause_and_changes_nothing() {
     let (site, _updater) = Site::running("");
     for line in include_str!("../data/not-entries.txt").lines().skip(1) {
-        let error = site.cli_with(&["add", "--force", "192.0.2.1", line], "").error();
+        let error = site
+            .cli_with(&["add", "--force", "192.0.2.1", line], "")
+            .error();
         assert!(
-            error.split_once(&format!("invalid entry {line:?}: ")).is_some_and(|(_, cause)| cause.len() > 10),
+            error
+                .split_once(&format!("invalid entry {line:?}: "))
+                .is_some_and(|(_, cause)| cause.len() > 10),
             "{error}"
         );
     }
     assert_has(&site.cli("add 192.0.2.1 10.0.0.0/7").error(), "--force");
     assert_has(&site.cli("add --allow *.com").error(), "too broad");
-    assert_has(&site.cli("add 192.0.2.1 --ttl soon").error(), "not a duration");
+    assert_has(
+        &site.cli("add 192.0.2.1 --ttl soon").error(),
+        "not a duration",
+    );
     assert_has(&site.cli("add 192.0.2.1 --source kafka").error(), "--kafka");
-    assert_has(&site.cli("add 192.0.2.1 --source a/b").error(), "invalid name");
+    assert_has(
+        &site.cli("add 192.0.2.1 --source a/b").error(),
+        "invalid name",
+    );
     assert_has(&site.cli("add 192.0.2.1 --kafka").error(), "has no topic");
-    assert_has(&site.cli("-z other add 192.0.2.1").error(), "there is no zone \"other\"");
+    assert_has(
+        &site.cli("-z other add 192.0.2.1").error(),
+        "there is no zone \"other\"",
+    );
     assert_eq!(site.list(), [""; 0]);
 }
 
@@ -31,20 +44,32 @@ fn an_entry_stays_while_any_source_holds_it() {
     let (site, _updater) = Site::running("");
     site.ok("add 203.0.113.7 --ttl 1h --reason first");
     site.ok("add 203.0.113.7 203.0.113.0/24 --source fail2ban");
-    assert_has(&site.ok("add 203.000.113.007:80 --reason second"), "replaced");
+    assert_has(
+        &site.ok("add 203.000.113.007:80 --reason second"),
+        "replaced",
+    );
     let matches = site.check("203.0.113.7")["matches"].clone();
     assert_eq!(matches.as_array().unwrap().len(), 3);
     assert!(matches.as_array().unwrap().contains(&json!({"entry": "203.0.113.7", "action": "block", "source": "local", "reason": "second", "expires": null})));
     assert_eq!(
         (site.status()["entries"].clone(), site.list()),
-        (json!(2), vec!["203.0.113.0/24".into(), "203.0.113.7".into()])
+        (
+            json!(2),
+            vec!["203.0.113.0/24".into(), "203.0.113.7".into()]
+        )
     );
     assert_eq!(site.ok("list --source local"), "203.0.113.7\n");
 
-    assert_has(&site.ok("remove 203.0.113.7"), "still blocked by 203.0.113.7 from source fail2ban");
+    assert_has(
+        &site.ok("remove 203.0.113.7"),
+        "still blocked by 203.0.113.7 from source fail2ban",
+    );
     assert_has(&site.ok("remove 203.0.113.7"), "did not hold 1 entry");
     site.ok("add --allow 203.0.113.0/25");
-    assert_has(&site.ok("add 203.0.113.9"), "overridden by the allow 203.0.113.0/25");
+    assert_has(
+        &site.ok("add 203.0.113.9"),
+        "overridden by the allow 203.0.113.0/25",
+    );
     assert_eq!(site.check("203.0.113.7")["verdict"], "allowed");
     assert_eq!(site.ok("list --action allow"), "203.0.113.0/25\n");
 }
@@ -61,10 +86,18 @@ fn apply_is_one_change_with_the_removals_first() {
     .ok();
     assert_eq!(
         (site.list(), site.status()["generation"].clone()),
-        (vec!["/kept".into(), "203.0.113.0/25".into()], json!(generation + 1))
+        (
+            vec!["/kept".into(), "203.0.113.0/25".into()],
+            json!(generation + 1)
+        )
     );
     assert_has(
-        &site.cli_with(&["apply", "-"], r#"{"remove": ["/kept"], "add": ["1.2.3"]}"#).error(),
+        &site
+            .cli_with(
+                &["apply", "-"],
+                r#"{"remove": ["/kept"], "add": ["1.2.3"]}"#,
+            )
+            .error(),
         "\"1.2.3\"",
     );
     assert!(site.is_blocked("/kept"));
@@ -73,8 +106,14 @@ fn apply_is_one_change_with_the_removals_first() {
 #[test]
 fn a_file_loads_less_its_bad_lines() {
     let (site, _updater) = Site::running("");
-    let added = site.cli_with(&["add", "--file", "-"], "203.0.113.7\nnonsense\n0.0.0.0/0\n/admin\n");
-    assert!(added.err.contains("line 2: ") && added.err.contains("line 3: ") && added.code == 0, "{added:?}");
+    let added = site.cli_with(
+        &["add", "--file", "-"],
+        "203.0.113.7\nnonsense\n0.0.0.0/0\n/admin\n",
+    );
+    assert!(
+        added.err.contains("line 2: ") && added.err.contains("line 3: ") && added.code == 0,
+        "{added:?}"
+    );
     let checked = site.cli_with(
         &["check", "--json", "--file", "-"],
         "203.0.113.7\n192.0.2.1\nhttp://x.example/admin/..%2fy\n",
@@ -84,9 +123,18 @@ fn a_file_loads_less_its_bad_lines() {
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap()["verdict"].clone())
         .collect();
-    assert_eq!((checked.code, json!(verdicts)), (1, json!(["blocked", "clear", "blocked"])));
-    assert_has(&site.cli_with(&["add", "--file", "-"], "nonsense\n").error(), "no entries");
-    assert_eq!(site.cli_with(&["parse", "-"], "0.0.0.0/0\n/b/\n/b\n").ok(), "0.0.0.0/0\n/b\n");
+    assert_eq!(
+        (checked.code, json!(verdicts)),
+        (1, json!(["blocked", "clear", "blocked"]))
+    );
+    assert_has(
+        &site.cli_with(&["add", "--file", "-"], "nonsense\n").error(),
+        "no entries",
+    );
+    assert_eq!(
+        site.cli_with(&["parse", "-"], "0.0.0.0/0\n/b/\n/b\n").ok(),
+        "0.0.0.0/0\n/b\n"
+    );
 }
 
 #[test]
@@ -95,10 +143,16 @@ fn with_the_updater_down_check_still_answers_and_the_rest_say_what_to_do() {
     site.ok("add .evil.example/kit?id=7 --source abuse --reason why");
     assert!(updater.stop(Signal::SIGTERM).success());
     let found = &site.check("https://www.evil.example/kit?x&id=7")["matches"][0];
-    assert_eq!((&found["entry"], &found["source"]), (&json!(".evil.example/kit?id=7"), &json!("abuse")));
+    assert_eq!(
+        (&found["entry"], &found["source"]),
+        (&json!(".evil.example/kit?id=7"), &json!("abuse"))
+    );
     assert_has(&site.cli("add 192.0.2.1").error(), "not running");
     let _updater = site.start();
-    assert_eq!(site.check("evil.example/kit?id=7")["matches"][0]["reason"], "why");
+    assert_eq!(
+        site.check("evil.example/kit?id=7")["matches"][0]["reason"],
+        "why"
+    );
 }
 
 #[test]
@@ -110,15 +164,20 @@ fn past_max_entries_a_growing_change_is_refused_whole() {
         &site
             .cli_with(
                 &["add", "--file", "-"],
-                (0..5000).map(|number| format!("/{number}\n")).collect::<String>(),
+                (0..5000)
+                    .map(|number| format!("/{number}\n"))
+                    .collect::<String>(),
             )
             .error(),
         "max_entries",
     );
-    assert!(!site.is_blocked("/c") && !site.is_blocked("/1") && !site.path("run/edge.map.new").exists());
+    assert!(
+        !site.is_blocked("/c") && !site.is_blocked("/1") && !site.path("run/edge.map.new").exists()
+    );
     site.ok("add /c");
     site.ok("add /c --source other");
-    site.cli_with(&["apply", "-"], r#"{"remove": ["/a"], "add": ["/d"]}"#).ok();
+    site.cli_with(&["apply", "-"], r#"{"remove": ["/a"], "add": ["/d"]}"#)
+        .ok();
     assert_eq!(site.list(), ["/b", "/c", "/d"]);
 }
 
@@ -130,10 +189,18 @@ fn expired_entries_leave_the_counts_and_the_digest_follows_content_alone() {
     one.ok("remove /gone");
     other.ok("add /b/");
     other.ok("add /a");
-    eventually("the expired entry is forgotten", || one.status()["entries"] == 2);
-    assert_eq!(one.source("local")["digest"], other.source("local")["digest"]);
+    eventually("the expired entry is forgotten", || {
+        one.status()["entries"] == 2
+    });
+    assert_eq!(
+        one.source("local")["digest"],
+        other.source("local")["digest"]
+    );
     other.ok("add /a --allow");
-    assert_ne!(one.source("local")["digest"], other.source("local")["digest"]);
+    assert_ne!(
+        one.source("local")["digest"],
+        other.source("local")["digest"]
+    );
 }
 
 #[test]
@@ -142,8 +209,15 @@ fn files_are_for_their_owners_and_maps_for_the_group() {
     site.ok("add /a");
     let mode = |name: &str| std::fs::metadata(site.path(name)).unwrap().mode() & 0o777;
     assert_eq!(
-        ["run/edge.map", "run/control.sock", "run/run.lock", "state", "state/edge.db", "state/edge.db-wal"]
-            .map(mode),
+        [
+            "run/edge.map",
+            "run/control.sock",
+            "run/run.lock",
+            "state",
+            "state/edge.db",
+            "state/edge.db-wal"
+        ]
+        .map(mode),
         [0o640, 0o600, 0o600, 0o700, 0o600, 0o600]
     );
     let map = std::fs::metadata(site.path("run/edge.map")).unwrap();
@@ -153,8 +227,15 @@ fn files_are_for_their_owners_and_maps_for_the_group() {
 #[test]
 fn nobodys_text_can_drive_the_terminal() {
     let (site, _updater) = Site::running("");
-    site.cli_with(&["add", "/a", "--reason", "\x1b[2J\u{9b}\u{202e}\nforged"], "").ok();
-    site.write("access.log", "192.0.2.1 - - [x] \"GET /a/\\x1B[2J HTTP/1.1\" 200 1\n");
+    site.cli_with(
+        &["add", "/a", "--reason", "\x1b[2J\u{9b}\u{202e}\nforged"],
+        "",
+    )
+    .ok();
+    site.write(
+        "access.log",
+        "192.0.2.1 - - [x] \"GET /a/\\x1B[2J HTTP/1.1\" 200 1\n",
+    );
     for command in [
         "check /a",
         "check /a --json",
@@ -165,7 +246,9 @@ fn nobodys_text_can_drive_the_terminal() {
     ] {
         let out = site.cli(command).out;
         assert!(
-            out.contains("[2J") && !out.contains(['\x1b', '\u{9b}', '\u{202e}']) && !out.contains("\nforged"),
+            out.contains("[2J")
+                && !out.contains(['\x1b', '\u{9b}', '\u{202e}'])
+                && !out.contains("\nforged"),
             "{command}: {out:?}"
         );
     }
@@ -198,22 +281,40 @@ not a log line
 "#;
     site.write("access.log", log);
     site.shell("gzip --keep access.log").ok();
-    site.write("candidate.txt", "203.0.113.0/24\nevil.example/café\n10.0.0.0/8\n");
+    site.write(
+        "candidate.txt",
+        "203.0.113.0/24\nevil.example/café\n10.0.0.0/8\n",
+    );
     site.ok("add --file candidate.txt");
-    let replay =
-        |args: &str| serde_json::from_str::<Value>(&site.ok(&format!("replay --json {args}"))).unwrap();
+    let replay = |args: &str| {
+        serde_json::from_str::<Value>(&site.ok(&format!("replay --json {args}"))).unwrap()
+    };
     let zone = replay("access.log.gz");
     assert_eq!(
-        ["requests", "blocked", "succeeded", "unreadable_lines"].map(|name| zone[name].as_u64().unwrap()),
+        ["requests", "blocked", "succeeded", "unreadable_lines"]
+            .map(|name| zone[name].as_u64().unwrap()),
         [5, 4, 2, 1]
     );
-    assert_eq!(zone["top_entries"][0], json!({"value": "203.0.113.0/24", "blocked": 2, "succeeded": 1}));
     assert_eq!(
-        (&zone["top_clients"][0]["value"], &zone["top_paths"][0]["value"]),
+        zone["top_entries"][0],
+        json!({"value": "203.0.113.0/24", "blocked": 2, "succeeded": 1})
+    );
+    assert_eq!(
+        (
+            &zone["top_clients"][0]["value"],
+            &zone["top_paths"][0]["value"]
+        ),
         (&json!("203.0.113.7"), &json!("/a"))
     );
 
     std::fs::remove_file(site.path("config.toml")).unwrap();
-    assert_eq!(replay("access.log --with candidate.txt")["blocked"], 3, "a feed spares private clients");
-    assert_eq!(replay("access.log --with candidate.txt --private --host evil.example")["blocked"], 5);
+    assert_eq!(
+        replay("access.log --with candidate.txt")["blocked"],
+        3,
+        "a feed spares private clients"
+    );
+    assert_eq!(
+        replay("access.log --with candidate.txt --private --host evil.example")["blocked"],
+        5
+    );
 }

@@ -12,7 +12,9 @@ use crate::harness::*;
 const PROBE: &str = "203.0.113.7";
 
 fn filler(numbers: std::ops::Range<u32>) -> Vec<String> {
-    numbers.map(|number| Ipv4Addr::from_bits(0x0b00_0000 + number).to_string()).collect()
+    numbers
+        .map(|number| Ipv4Addr::from_bits(0x0b00_0000 + number).to_string())
+        .collect()
 }
 
 #[test]
@@ -20,7 +22,16 @@ fn killed_at_each_system_call_of_a_change_it_leaves_the_old_list_or_the_new() {
     let mut deaths = 0;
     // The first fits in the map; the second has to build a new file and move there.
     for added in [filler(0..2), filler(0..3000)] {
-        for call in ["pwrite64", "fsync", "fallocate", "fchmod", "mmap", "rename", "munmap", "sendto"] {
+        for call in [
+            "pwrite64",
+            "fsync",
+            "fallocate",
+            "fchmod",
+            "mmap",
+            "rename",
+            "munmap",
+            "sendto",
+        ] {
             for nth in 1.. {
                 let (site, mut updater) = Site::running("");
                 site.change(&[], &["/old".into()], None).unwrap();
@@ -36,8 +47,11 @@ fn killed_at_each_system_call_of_a_change_it_leaves_the_old_list_or_the_new() {
                 ];
                 let mut worker = bloom_blocklist::map::Follower::new(site.path("run/edge.map"));
                 worker.refresh().unwrap();
-                let _strace = Process::spawn(Command::new("strace").args(inject), &site.path("calls"));
-                eventually("strace is attached", || site.read("calls").contains("attached"));
+                let _strace =
+                    Process::spawn(Command::new("strace").args(inject), &site.path("calls"));
+                eventually("strace is attached", || {
+                    site.read("calls").contains("attached")
+                });
 
                 let acknowledged = site.change(&["/old".into()], &added, None).is_ok();
                 updater.stop(Signal::SIGKILL);
@@ -50,7 +64,10 @@ fn killed_at_each_system_call_of_a_change_it_leaves_the_old_list_or_the_new() {
                         site.is_blocked(&added[added.len() - 1]),
                         !site.is_blocked("/old"),
                     ];
-                    assert!(seen.iter().all_equal(), "{call} {nth}: part of a change is visible");
+                    assert!(
+                        seen.iter().all_equal(),
+                        "{call} {nth}: part of a change is visible"
+                    );
                     let on_disk = std::fs::read(site.path("run/edge.map")).unwrap()[16 * 8];
                     assert_eq!(
                         worker.map().unwrap().generation(),
@@ -94,11 +111,14 @@ fn in_a_storm_of_kills_and_reloads_the_probe_never_passes_and_nothing_acknowledg
     let requests = || {
         while goes_on() {
             // A killed worker takes its connections along.
-            let Ok(mut client) = Client::try_connect(port) else { continue };
+            let Ok(mut client) = Client::try_connect(port) else {
+                continue;
+            };
             for _ in 0..200 {
-                let (Ok(probe), Ok(clean)) =
-                    (client.get(PROBE, "x", "/probe"), client.get("203.0.113.8", "x", "/clean"))
-                else {
+                let (Ok(probe), Ok(clean)) = (
+                    client.get(PROBE, "x", "/probe"),
+                    client.get("203.0.113.8", "x", "/clean"),
+                ) else {
                     break;
                 };
                 assert_eq!((probe.status, clean.status), (403, 200));
@@ -110,10 +130,14 @@ fn in_a_storm_of_kills_and_reloads_the_probe_never_passes_and_nothing_acknowledg
         let (mut acknowledged, mut rng) = (Vec::new(), fastrand::Rng::with_seed(1));
         for step in (0..).take_while(|_| goes_on()) {
             // Now and then the map has to grow, or shrink.
-            let (marker, bulk) =
-                (format!("/marker/{step}"), filler(0..rng.u32(..8000) * u32::from(step % 16 == 0)));
-            let (mut remove, mut add) =
-                (bans[step % 2].clone(), [&bans[1 - step % 2][..], std::slice::from_ref(&marker)].concat());
+            let (marker, bulk) = (
+                format!("/marker/{step}"),
+                filler(0..rng.u32(..8000) * u32::from(step % 16 == 0)),
+            );
+            let (mut remove, mut add) = (
+                bans[step % 2].clone(),
+                [&bans[1 - step % 2][..], std::slice::from_ref(&marker)].concat(),
+            );
             if rng.bool() { &mut remove } else { &mut add }.extend(bulk);
             match site.change(&remove, &add, None) {
                 Ok(_) => acknowledged.push(marker),
@@ -148,18 +172,23 @@ fn in_a_storm_of_kills_and_reloads_the_probe_never_passes_and_nothing_acknowledg
             }
             updater = site.start();
             match round % 25 {
-                4 | 14 => {
-                    nginx.workers().into_iter().take(1).for_each(|worker| signal(worker, Signal::SIGKILL))
-                }
+                4 | 14 => nginx
+                    .workers()
+                    .into_iter()
+                    .take(1)
+                    .for_each(|worker| signal(worker, Signal::SIGKILL)),
                 9 | 19 => nginx.reload(),
                 24 => {
                     let old = nginx.master().unwrap();
                     signal(old, Signal::SIGUSR2);
                     eventually("the new binary runs", || {
-                        nginx.master().is_some_and(|master| master != old) && nginx.workers().len() == 2
+                        nginx.master().is_some_and(|master| master != old)
+                            && nginx.workers().len() == 2
                     });
                     signal(old, Signal::SIGQUIT);
-                    eventually("the old binary has gone", || !site.path("nginx.pid.oldbin").exists());
+                    eventually("the old binary has gone", || {
+                        !site.path("nginx.pid.oldbin").exists()
+                    });
                 }
                 _ => {}
             }
@@ -168,8 +197,16 @@ fn in_a_storm_of_kills_and_reloads_the_probe_never_passes_and_nothing_acknowledg
         changes.join().unwrap()
     });
     let list = site.list();
-    println!("{} changes acknowledged, {answers:?} answers", acknowledged.len());
-    assert!(acknowledged.len() > 200 && acknowledged.iter().all(|marker| list.binary_search(marker).is_ok()));
+    println!(
+        "{} changes acknowledged, {answers:?} answers",
+        acknowledged.len()
+    );
+    assert!(
+        acknowledged.len() > 200
+            && acknowledged
+                .iter()
+                .all(|marker| list.binary_search(marker).is_ok())
+    );
     assert!(
         site.read("error.log")
             .lines()

@@ -7,20 +7,26 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use crate::harness::*;
 
 fn many(count: u32) -> String {
-    (0..count).map(|number| format!("host{number}.example/some/path\n")).collect()
+    (0..count)
+        .map(|number| format!("host{number}.example/some/path\n"))
+        .collect()
 }
 
 #[test]
 fn with_the_state_directory_full_growth_is_refused_and_removals_apply() {
     let site = Site::with_own_mounts("");
-    site.shell("mkdir state && mount -t tmpfs -o size=4m none state").ok();
+    site.shell("mkdir state && mount -t tmpfs -o size=4m none state")
+        .ok();
     let mut updater = site.start();
     site.ok("add /a /b /c");
     site.write("many.txt", many(200_000));
     assert_has(&site.cli("add --file many.txt").error(), "space");
     site.ok("add /d");
     site.shell("cat /dev/zero > state/filler");
-    assert_has(&site.cli_with(&["add", "--file", "-"], many(5000)).error(), "space");
+    assert_has(
+        &site.cli_with(&["add", "--file", "-"], many(5000)).error(),
+        "space",
+    );
     site.ok("remove /a");
     assert_has(&site.cli("add /e").error(), "space");
     assert_eq!(
@@ -39,7 +45,8 @@ fn with_the_state_directory_full_growth_is_refused_and_removals_apply() {
 #[test]
 fn with_the_run_directory_full_a_map_that_cannot_grow_stays_whole() {
     let site = Site::with_own_mounts("");
-    site.shell("mkdir run && mount -t tmpfs -o size=2m none run").ok();
+    site.shell("mkdir run && mount -t tmpfs -o size=2m none run")
+        .ok();
     let mut updater = site.start();
     site.ok("add /a /b");
     site.write("many.txt", many(200_000));
@@ -49,7 +56,10 @@ fn with_the_run_directory_full_a_map_that_cannot_grow_stays_whole() {
     site.ok("add /c");
     updater.stop(Signal::SIGKILL);
     assert_has(&site.cli("run").error(), "No space left");
-    assert_eq!(["/a", "/b", "/c"].map(|value| site.is_blocked(value)), [false, true, true]);
+    assert_eq!(
+        ["/a", "/b", "/c"].map(|value| site.is_blocked(value)),
+        [false, true, true]
+    );
     site.shell("rm run/filler").ok();
     let _updater = site.start();
     assert_eq!(site.list(), ["/b", "/c"]);
@@ -70,8 +80,13 @@ fn a_read_only_disk_is_named_and_the_list_stays() {
         "-p",
         &updater.pid().to_string(),
     ];
-    let mut strace = Process::spawn(std::process::Command::new("strace").args(failing), &site.path("calls"));
-    eventually("strace is attached", || site.read("calls").contains("attached"));
+    let mut strace = Process::spawn(
+        std::process::Command::new("strace").args(failing),
+        &site.path("calls"),
+    );
+    eventually("strace is attached", || {
+        site.read("calls").contains("attached")
+    });
     assert_has(&site.cli("add /b").error(), "cannot write to the store");
     assert!(site.is_blocked("/a") && !site.is_blocked("/b"));
     strace.stop(Signal::SIGINT);
@@ -88,8 +103,14 @@ fn a_second_updater_is_turned_away_from_either_directory() {
     let (site, _updater) = Site::running("");
     site.ok("add /a");
     for (state, run) in [("state", "run2"), ("state2", "run")] {
-        site.write("second.toml", format!("state_dir = '{state}'\nrun_dir = '{run}'\n[zones.edge]"));
-        assert_has(&site.cli("-c second.toml run --force").error(), "another updater is already running");
+        site.write(
+            "second.toml",
+            format!("state_dir = '{state}'\nrun_dir = '{run}'\n[zones.edge]"),
+        );
+        assert_has(
+            &site.cli("-c second.toml run --force").error(),
+            "another updater is already running",
+        );
     }
     assert_eq!(site.list(), ["/a"]);
 }
@@ -102,7 +123,11 @@ fn a_lost_store_does_not_empty_a_live_map() {
     site.ok("add /b");
     updater.stop(Signal::SIGKILL);
     updater = site.start();
-    assert_eq!(site.list(), ["/a", "/b"], "a store that is deleted while in use is written again");
+    assert_eq!(
+        site.list(),
+        ["/a", "/b"],
+        "a store that is deleted while in use is written again"
+    );
 
     updater.stop(Signal::SIGKILL);
     fs::remove_dir_all(site.path("state")).unwrap();
@@ -120,11 +145,20 @@ fn a_damaged_store_gives_the_whole_list_or_none() {
     site.cli_with(&["add", "--file", "-"], many(3000)).ok();
     let list = site.list();
     updater.stop(Signal::SIGTERM);
-    let (good, mut rng, mut refused) =
-        (fs::read(site.path("state/edge.db")).unwrap(), fastrand::Rng::with_seed(1), 0);
+    let (good, mut rng, mut refused) = (
+        fs::read(site.path("state/edge.db")).unwrap(),
+        fastrand::Rng::with_seed(1),
+        0,
+    );
     for round in 0..scale(40, 600) {
-        let (mut bad, at) =
-            (good.clone(), if round < 20 { rng.usize(..16_384) } else { rng.usize(..good.len()) });
+        let (mut bad, at) = (
+            good.clone(),
+            if round < 20 {
+                rng.usize(..16_384)
+            } else {
+                rng.usize(..good.len())
+            },
+        );
         match round % 4 {
             0 => bad.truncate(at),
             1 => bad[at / 4096 * 4096..][..4096].fill(0),
@@ -133,8 +167,11 @@ fn a_damaged_store_gives_the_whole_list_or_none() {
         }
         site.shell("rm state/edge.db*").ok();
         site.write("state/edge.db", bad);
-        let mut updater = Process::spawn(&mut site.command(&["run"]), &site.write("updater.log", ""));
-        eventually("it starts or refuses", || updater.has_ended() || site.log().contains("running;"));
+        let mut updater =
+            Process::spawn(&mut site.command(&["run"]), &site.write("updater.log", ""));
+        eventually("it starts or refuses", || {
+            updater.has_ended() || site.log().contains("running;")
+        });
         if updater.has_ended() {
             assert_has(&site.log(), "restore a backup");
             refused += 1;
@@ -163,7 +200,11 @@ fn a_newer_store_or_updater_says_which_side_to_upgrade() {
     for (version, message) in [(2u32, "upgrade the command"), (0, "restart it")] {
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                listener.accept().unwrap().0.write_all(&[*b"BLCT", version.to_le_bytes()].concat())
+                listener
+                    .accept()
+                    .unwrap()
+                    .0
+                    .write_all(&[*b"BLCT", version.to_le_bytes()].concat())
             });
             assert_has(&site.cli("status").error(), message);
         });
@@ -173,7 +214,10 @@ fn a_newer_store_or_updater_says_which_side_to_upgrade() {
 #[test]
 fn a_clock_that_jumps_forward_and_back_loses_no_ban() {
     let site = Site::new("");
-    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    let library = format!(
+        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
+        std::env::consts::ARCH
+    );
     let clock = site.write("clock", "+0\n");
     let faked = [
         ("LD_PRELOAD", &*library),
@@ -181,8 +225,11 @@ fn a_clock_that_jumps_forward_and_back_loses_no_ban() {
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
         ("FAKETIME_FORCE_MONOTONIC_FIX", "0"),
     ];
-    let mut updater =
-        site.start_with(site.command(&["run"]).envs(faked).env("FAKETIME_TIMESTAMP_FILE", &clock));
+    let mut updater = site.start_with(
+        site.command(&["run"])
+            .envs(faked)
+            .env("FAKETIME_TIMESTAMP_FILE", &clock),
+    );
     site.ok("add /a --ttl 1h");
     for offset in ["+400d\n", "-400d\n", "+0\n"] {
         fs::rename(site.write("clock.new", offset), &clock).unwrap();
@@ -203,11 +250,16 @@ fn clients_that_stall_or_send_rubbish_hold_up_nobody() {
         stream.write_all(bytes).unwrap();
         stream
     };
-    let mut stalled: Vec<_> = (0..100).map(|_| connect(b"BLCT\x01\0\0\0\xff\xff\xff\xff")).collect();
+    let mut stalled: Vec<_> = (0..100)
+        .map(|_| connect(b"BLCT\x01\0\0\0\xff\xff\xff\xff"))
+        .collect();
     let unsorted = b"BLCT\x01\0\0\0\x1b\0\0\0\x01\x04edge\x05local\x00\x0a\0\x03abc\0\x03abc\0\0\0";
-    for rubbish in
-        [&b"GET / HTTP/1.1\r\n\r\n"[..], b"BLCT\x09\0\0\0", b"BLCT\x01\0\0\0\x02\0\0\0\xff\xff", unsorted]
-    {
+    for rubbish in [
+        &b"GET / HTTP/1.1\r\n\r\n"[..],
+        b"BLCT\x09\0\0\0",
+        b"BLCT\x01\0\0\0\x02\0\0\0\xff\xff",
+        unsorted,
+    ] {
         let _ = connect(rubbish).read_to_end(&mut Vec::new());
     }
     site.ok("add /a");

@@ -20,8 +20,11 @@ struct Publisher {
 fn response(status: &str, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let body = body.as_ref();
     [
-        format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", body.len())
-            .as_bytes(),
+        format!(
+            "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+            body.len()
+        )
+        .as_bytes(),
         body,
     ]
     .concat()
@@ -37,17 +40,27 @@ fn ok(body: &str) -> Answer {
 
 impl Publisher {
     fn start(first: Answer) -> Self {
-        let publisher =
-            Self { port: free_port(), answer: Arc::new(Mutex::new(first)), requests: Arc::default() };
+        let publisher = Self {
+            port: free_port(),
+            answer: Arc::new(Mutex::new(first)),
+            requests: Arc::default(),
+        };
         let listener = TcpListener::bind(("127.0.0.1", publisher.port)).unwrap();
         let (answer, requests) = (publisher.answer.clone(), publisher.requests.clone());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().take(1000).flatten() {
-                let lines =
-                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                let (head, answer) =
-                    (lines.collect::<Vec<_>>().join("\n").to_lowercase(), answer.lock().unwrap().clone());
-                requests.lock().unwrap().push((Instant::now(), head.clone()));
+                let lines = BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty());
+                let (head, answer) = (
+                    lines.collect::<Vec<_>>().join("\n").to_lowercase(),
+                    answer.lock().unwrap().clone(),
+                );
+                requests
+                    .lock()
+                    .unwrap()
+                    .push((Instant::now(), head.clone()));
                 std::thread::spawn(move || answer(&head, &mut stream));
             }
         });
@@ -59,7 +72,10 @@ impl Publisher {
     }
 
     fn feed(&self, settings: &str) -> String {
-        format!("[zones.edge.feeds.drop]\nurl = 'http://127.0.0.1:{}/list?key=SECRET'\n{settings}", self.port)
+        format!(
+            "[zones.edge.feeds.drop]\nurl = 'http://127.0.0.1:{}/list?key=SECRET'\n{settings}",
+            self.port
+        )
     }
 
     fn requests(&self) -> Vec<(Instant, String)> {
@@ -68,7 +84,9 @@ impl Publisher {
 }
 
 fn addresses(count: u32) -> String {
-    (0..count).map(|last| format!("203.0.113.{last}\n")).collect()
+    (0..count)
+        .map(|last| format!("203.0.113.{last}\n"))
+        .collect()
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -81,7 +99,9 @@ fn gzip(text: &str) -> Vec<u8> {
 fn endless(line: String, gap: u64) -> Answer {
     Arc::new(move |_, stream| {
         let (started, _) = (Instant::now(), stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n"));
-        while started.elapsed() < Duration::from_secs(10) && stream.write_all(line.as_bytes()).is_ok() {
+        while started.elapsed() < Duration::from_secs(10)
+            && stream.write_all(line.as_bytes()).is_ok()
+        {
             pause(gap);
         }
     })
@@ -99,20 +119,39 @@ fn a_bad_download_changes_nothing_also_across_a_restart() {
     };
     for (answer, cause) in [
         (fixed(response("500 Oops", "", addresses(200))), "500"),
-        (fixed(response("206 Partial Content", "", addresses(150))), "206"),
+        (
+            fixed(response("206 Partial Content", "", addresses(150))),
+            "206",
+        ),
         (ok(""), "no entries"),
         (ok("# nothing today\n"), "no entries"),
-        (ok(&format!("<!DOCTYPE html>\n<pre>\n{}</pre>", addresses(150))), "web page"),
-        (ok(r#"{"error": "quota exceeded"}"#), "error report"),
-        (fixed(cut(response("200 OK", "", addresses(200)))), "bad download"),
-        (fixed(response("200 OK", "", cut(gzip(&addresses(200))))), "bad download"),
         (
-            fixed(response("200 OK", "Content-Encoding: gzip\r\n", gzip(&addresses(200).repeat(1000)))),
+            ok(&format!("<!DOCTYPE html>\n<pre>\n{}</pre>", addresses(150))),
+            "web page",
+        ),
+        (ok(r#"{"error": "quota exceeded"}"#), "error report"),
+        (
+            fixed(cut(response("200 OK", "", addresses(200)))),
+            "bad download",
+        ),
+        (
+            fixed(response("200 OK", "", cut(gzip(&addresses(200))))),
+            "bad download",
+        ),
+        (
+            fixed(response(
+                "200 OK",
+                "Content-Encoding: gzip\r\n",
+                gzip(&addresses(200).repeat(1000)),
+            )),
             "max_size",
         ),
         (endless(addresses(200), 0), "max_size"),
         (endless(addresses(200), 100), "timeout"),
-        (fixed(response("302 Found", "Location: /list\r\n", "")), "redirects more than"),
+        (
+            fixed(response("302 Found", "Location: /list\r\n", "")),
+            "redirects more than",
+        ),
         (ok(&addresses(99)), "under half"),
     ] {
         publisher.play(answer);
@@ -122,14 +161,24 @@ fn a_bad_download_changes_nothing_also_across_a_restart() {
         updater = site.start();
         let status = site.status();
         assert_eq!(
-            (&status["ready"], &status["healthy"], &status["sources"]["drop"]["digest"]),
+            (
+                &status["ready"],
+                &status["healthy"],
+                &status["sources"]["drop"]["digest"]
+            ),
             (&true.into(), &false.into(), &digest),
             "{cause}"
         );
         assert_eq!(nginx.status("203.0.113.199", "/"), 403, "{cause}");
     }
     assert_has(&site.ok("refresh drop --force"), "101 removed");
-    assert_eq!((nginx.status("203.0.113.199", "/"), site.status()["healthy"].clone()), (200, true.into()));
+    assert_eq!(
+        (
+            nginx.status("203.0.113.199", "/"),
+            site.status()["healthy"].clone()
+        ),
+        (200, true.into())
+    );
     assert!(!site.log().contains("SECRET"));
 }
 
@@ -138,7 +187,11 @@ fn requests_are_conditional_and_keys_go_to_no_other_host() {
     let mirror = Publisher::start(Arc::new(|head, stream| {
         let _ = stream.write_all(&match head.contains("if-none-match: \"v1\"") {
             true => response("304 Not Modified", "", ""),
-            false => response("200 OK", "ETag: \"v1\"\r\nContent-Encoding: gzip\r\n", gzip(&addresses(3))),
+            false => response(
+                "200 OK",
+                "ETag: \"v1\"\r\nContent-Encoding: gzip\r\n",
+                gzip(&addresses(3)),
+            ),
         });
     }));
     let origin = Publisher::start(fixed(response(
@@ -150,19 +203,38 @@ fn requests_are_conditional_and_keys_go_to_no_other_host() {
     site.write("key.txt", "hush\n");
     let mut updater = site.start();
     site.await_ready();
-    assert_eq!((site.ok("refresh"), site.list().len()), ("drop: not modified\n".to_owned(), 3));
-    assert!(origin.requests().iter().all(|(_, head)| head.contains("x-key: hush")));
-    assert!(mirror.requests().iter().all(|(_, head)| !head.contains("hush")));
+    assert_eq!(
+        (site.ok("refresh"), site.list().len()),
+        ("drop: not modified\n".to_owned(), 3)
+    );
+    assert!(
+        origin
+            .requests()
+            .iter()
+            .all(|(_, head)| head.contains("x-key: hush"))
+    );
+    assert!(
+        mirror
+            .requests()
+            .iter()
+            .all(|(_, head)| !head.contains("hush"))
+    );
 
     updater.stop(Signal::SIGTERM);
     site.configure("", &origin.feed("action = 'allow'"));
     let _updater = site.start();
-    eventually("new settings make it download again", || site.ok("list --action allow").lines().count() == 3);
+    eventually("new settings make it download again", || {
+        site.ok("list --action allow").lines().count() == 3
+    });
 }
 
 #[test]
 fn it_refreshes_by_itself_and_honours_retry_after() {
-    let publisher = Publisher::start(fixed(response("429 Too Many Requests", "Retry-After: 2\r\n", "")));
+    let publisher = Publisher::start(fixed(response(
+        "429 Too Many Requests",
+        "Retry-After: 2\r\n",
+        "",
+    )));
     let (site, _updater) = Site::running(&publisher.feed("refresh = '100ms'"));
     eventually("it has failed", || site.error_of("drop").contains("429"));
     assert_eq!(site.status()["ready"], false);
@@ -177,20 +249,31 @@ fn it_refreshes_by_itself_and_honours_retry_after() {
 fn a_slow_feed_delays_no_command() {
     let publisher = Publisher::start(endless("/line\n".into(), 100));
     let (site, _updater) = Site::running(&publisher.feed(""));
-    eventually("the download has begun", || !publisher.requests().is_empty());
+    eventually("the download has begun", || {
+        !publisher.requests().is_empty()
+    });
     site.ok("add /now");
-    assert_eq!((site.list(), site.status()["ready"].clone()), (vec!["/now".to_owned()], false.into()));
+    assert_eq!(
+        (site.list(), site.status()["ready"].clone()),
+        (vec!["/now".to_owned()], false.into())
+    );
 }
 
 #[test]
 fn https_uses_the_systems_certificates_and_proxy_settings() {
     let site = Site::new("");
-    let leaf = "-subj /CN=feed -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    site.shell(&format!("openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem {leaf}"))
-        .ok();
+    let leaf =
+        "-subj /CN=feed -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    site.shell(&format!(
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem {leaf}"
+    ))
+    .ok();
     let nginx = NginxSetup::new(&site, "server { listen @a ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem; return 200 /secure; }").start();
     let port = nginx.setup.port('a');
-    site.configure("", &format!("[zones.edge.feeds.drop]\nurl = 'https://127.0.0.1:{port}/'"));
+    site.configure(
+        "",
+        &format!("[zones.edge.feeds.drop]\nurl = 'https://127.0.0.1:{port}/'"),
+    );
     let untrusting = site.start();
     assert_has(&site.cli("refresh").error(), "certificate");
     drop(untrusting);
@@ -198,7 +281,8 @@ fn https_uses_the_systems_certificates_and_proxy_settings() {
     let proxy = Publisher::start(Arc::new(move |_, client| {
         let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        let (mut from_client, mut to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+        let (mut from_client, mut to_server) =
+            (client.try_clone().unwrap(), server.try_clone().unwrap());
         std::thread::spawn(move || std::io::copy(&mut from_client, &mut to_server));
         let _ = std::io::copy(&mut server, client);
     }));
@@ -217,7 +301,10 @@ fn a_file_is_picked_up_when_replaced_or_rewritten_but_never_half_written() {
     let path = site.write("lists/own.txt", "/a\nnonsense\n");
     let _updater = site.start();
     site.await_list(&["/a"]);
-    assert_has(site.source("own")["skipped_cause"].as_str().unwrap(), "line 2");
+    assert_has(
+        site.source("own")["skipped_cause"].as_str().unwrap(),
+        "line 2",
+    );
     assert_has(&site.cli("add /x --source own").error(), "is a feed");
     fs::rename(site.write("lists/new", "/a\n/b\n"), &path).unwrap();
     site.await_list(&["/a", "/b"]);
@@ -233,7 +320,9 @@ fn a_file_is_picked_up_when_replaced_or_rewritten_but_never_half_written() {
     site.await_list(&["/c", "/half-and-half"]);
 
     fs::remove_dir_all(site.path("lists")).unwrap();
-    eventually("the file is missed", || site.error_of("own").contains("No such file"));
+    eventually("the file is missed", || {
+        site.error_of("own").contains("No such file")
+    });
     assert_eq!(site.list().len(), 2);
     site.write("lists/own.txt", "# emptied on purpose\n");
     site.await_list(&[]);
@@ -272,6 +361,8 @@ fn a_feed_spares_private_clients_unless_told_and_can_allow() {
 
     site.configure("", &feeds("private = true\nforce = true"));
     signal(updater.pid(), Signal::SIGHUP);
-    eventually("the broad entry is taken", || nginx.status("224.0.0.1", "/") == 403);
+    eventually("the broad entry is taken", || {
+        nginx.status("224.0.0.1", "/") == 403
+    });
     assert_eq!(private.map(|client| nginx.status(client, "/")), [403; 8]);
 }

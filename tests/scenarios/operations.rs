@@ -12,19 +12,46 @@ fn a_wrong_configuration_is_named_and_no_secret_is_printed() {
     for (settings, message) in [
         ("max_entrees = 1".to_owned(), "unknown field `max_entrees`"),
         ("false_positive_rate = 5".to_owned(), "false_positive_rate"),
-        ("[zones.edge.feeds.a]\nrefresh = '1h'".to_owned(), "either url or path"),
-        ("[zones.edge.feeds.kafka]\npath = 'x'".to_owned(), "cannot be named"),
-        ("[zones.edge.feeds.a]\nurl = 'ftp://user:SECRET@127.0.0.1/'".to_owned(), "must start with https://"),
-        ("[zones.edge.feeds.a]\nurl = { env = 'NOT_SET_ANYWHERE' }".to_owned(), "NOT_SET_ANYWHERE"),
-        (format!("{kafka}properties = {{ 'sasl.pasword' = 'SECRET' }}"), "sasl.pasword"),
-        (format!("{kafka}properties = {{ 'security.protocol' = 'SECRET' }}"), "security.protocol"),
-        (format!("{kafka}properties = {{ 'sasl.password' = SECRET }}"), "line 9"),
-        (format!("{kafka}properties = 'sasl.password=SECRET'"), "line 9"),
+        (
+            "[zones.edge.feeds.a]\nrefresh = '1h'".to_owned(),
+            "either url or path",
+        ),
+        (
+            "[zones.edge.feeds.kafka]\npath = 'x'".to_owned(),
+            "cannot be named",
+        ),
+        (
+            "[zones.edge.feeds.a]\nurl = 'ftp://user:SECRET@127.0.0.1/'".to_owned(),
+            "must start with https://",
+        ),
+        (
+            "[zones.edge.feeds.a]\nurl = { env = 'NOT_SET_ANYWHERE' }".to_owned(),
+            "NOT_SET_ANYWHERE",
+        ),
+        (
+            format!("{kafka}properties = {{ 'sasl.pasword' = 'SECRET' }}"),
+            "sasl.pasword",
+        ),
+        (
+            format!("{kafka}properties = {{ 'security.protocol' = 'SECRET' }}"),
+            "security.protocol",
+        ),
+        (
+            format!("{kafka}properties = {{ 'sasl.password' = SECRET }}"),
+            "line 9",
+        ),
+        (
+            format!("{kafka}properties = 'sasl.password=SECRET'"),
+            "line 9",
+        ),
     ] {
         site.configure("", &settings);
         for command in ["test-config", "run"] {
             let error = site.cli(command).error();
-            assert!(error.contains(message) && !error.contains("SECRET"), "{settings}: {error}");
+            assert!(
+                error.contains(message) && !error.contains("SECRET"),
+                "{settings}: {error}"
+            );
         }
     }
     assert!(!site.path("state").exists());
@@ -46,20 +73,34 @@ fn sighup_takes_a_good_configuration_and_keeps_the_old_for_a_wrong_one() {
         site.configure("", "[zones.second]");
     };
     reload("nonsense = 1", "the old configuration stays");
-    reload("[zones.edge.feeds.taken]\npath = 'new.txt'", "rename the feed");
+    reload(
+        "[zones.edge.feeds.taken]\npath = 'new.txt'",
+        "rename the feed",
+    );
     assert_eq!(site.list(), ["/old", "/own"]);
-    reload("[zones.edge.feeds.new]\npath = 'new.txt'\n[zones.second]", " reloaded /");
+    reload(
+        "[zones.edge.feeds.new]\npath = 'new.txt'\n[zones.second]",
+        " reloaded /",
+    );
     site.await_list(&["/new", "/own"]);
     site.ok("-z second add /second");
-    assert_has(&site.log(), "zone second: source local: 1 added, 0 replaced, 0 removed, by ");
+    assert_has(
+        &site.log(),
+        "zone second: source local: 1 added, 0 replaced, 0 removed, by ",
+    );
 }
 
 #[test]
 fn systemd_hears_of_readiness_life_and_stopping() {
     let site = Site::new("");
     let systemd = UnixDatagram::bind(site.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
-    let mut updater = site.start_with(site.command(&["run"]).env("NOTIFY_SOCKET", site.path("notify")));
+    systemd
+        .set_read_timeout(Some(std::time::Duration::from_secs(30)))
+        .unwrap();
+    let mut updater = site.start_with(
+        site.command(&["run"])
+            .env("NOTIFY_SOCKET", site.path("notify")),
+    );
     let next = || {
         let mut message = [0; 64];
         systemd
@@ -86,15 +127,26 @@ fn metrics_and_ready_follow_the_sources() {
     eventually("it is ready", || get("/ready").status == 200);
     let page = get("/metrics").body;
     assert_has(&page, "bloom_blocklist_entries{zone=\"edge\"} 2\n");
-    assert_has(&page, "bloom_blocklist_feed_age_seconds{zone=\"edge\",source=\"late\"}");
-    run(Command::new("promtool").args(["check", "metrics"]), page.as_bytes()).ok();
+    assert_has(
+        &page,
+        "bloom_blocklist_feed_age_seconds{zone=\"edge\",source=\"late\"}",
+    );
+    run(
+        Command::new("promtool").args(["check", "metrics"]),
+        page.as_bytes(),
+    )
+    .ok();
 }
 
 #[test]
 fn the_alert_rules_pass_their_tests() {
     assert_has(
         &run(
-            Command::new("promtool").args(["test", "rules", &format!("{ROOT}/tests/data/alerts-test.yml")]),
+            Command::new("promtool").args([
+                "test",
+                "rules",
+                &format!("{ROOT}/tests/data/alerts-test.yml"),
+            ]),
             b"",
         )
         .ok(),
@@ -105,9 +157,15 @@ fn the_alert_rules_pass_their_tests() {
 #[test]
 fn the_example_configurations_work() {
     let (site, _updater) = Site::running("");
-    site.cli_with(&["-c", &format!("{ROOT}/conf/config.toml"), "test-config"], "").ok();
-    let example = include_str!("../../conf/nginx.conf")
-        .replace("bloom_blocklist_zone edge;", "bloom_blocklist_zone edge path=run/edge.map;");
+    site.cli_with(
+        &["-c", &format!("{ROOT}/conf/config.toml"), "test-config"],
+        "",
+    )
+    .ok();
+    let example = include_str!("../../conf/nginx.conf").replace(
+        "bloom_blocklist_zone edge;",
+        "bloom_blocklist_zone edge path=run/edge.map;",
+    );
     let example = example
         .replace("listen 80;", "listen @a;")
         .replace("listen 127.0.0.1:9470;", "listen @b;")
@@ -132,19 +190,34 @@ fn fail2ban_bans_under_its_own_source() {
     let jail = format!(
         "enabled = true\nfilter = probe\nbackend = polling\nusedns = no\nignoreself = false\nlogpath = {dir}probes.log\nmaxretry = 1\nbantime = 1h"
     );
-    site.write("fail2ban/jail.conf", format!("[probes]\n{jail}\naction = {action}\n"));
+    site.write(
+        "fail2ban/jail.conf",
+        format!("[probes]\n{jail}\naction = {action}\n"),
+    );
     site.write("probes.log", "");
     let mut server = Process::spawn(
-        site.program("fail2ban-server").args(["-c", &format!("{dir}fail2ban"), "-f", "start"]),
+        site.program("fail2ban-server")
+            .args(["-c", &format!("{dir}fail2ban"), "-f", "start"]),
         &site.path("error.log"),
     );
-    eventually("the jail has started", || site.read("error.log").contains("Jail 'probes' started"));
+    eventually("the jail has started", || {
+        site.read("error.log").contains("Jail 'probes' started")
+    });
     site.ok("add 203.0.113.7");
-    site.write("probes.log", "probe from 203.0.113.7\nprobe from 2001:db8::7\n");
-    eventually("both are banned", || site.ok("list --source fail2ban-probes").lines().count() == 2);
+    site.write(
+        "probes.log",
+        "probe from 203.0.113.7\nprobe from 2001:db8::7\n",
+    );
+    eventually("both are banned", || {
+        site.ok("list --source fail2ban-probes").lines().count() == 2
+    });
     let ban = &site.check("2001:db8::7")["matches"][0];
-    assert!(ban["expires"].is_string() && ban["reason"] == "fail2ban jail probes", "{ban}");
-    site.shell(&format!("fail2ban-client -c {dir}fail2ban unban --all")).ok();
+    assert!(
+        ban["expires"].is_string() && ban["reason"] == "fail2ban jail probes",
+        "{ban}"
+    );
+    site.shell(&format!("fail2ban-client -c {dir}fail2ban unban --all"))
+        .ok();
     site.await_list(&["203.0.113.7"]);
     server.stop(Signal::SIGTERM);
 }

@@ -16,7 +16,9 @@ fn random_changes_and_restarts_leave_what_a_set_would() {
     for round in 0..scale(80, 1000) {
         let mut some = || {
             let (start, step) = (rng.u32(..20_000), rng.usize(1..40));
-            let numbers = (start..20_000).step_by(step).take([1, 3, 100, 5000][rng.usize(..4)]);
+            let numbers = (start..20_000)
+                .step_by(step)
+                .take([1, 3, 100, 5000][rng.usize(..4)]);
             numbers
                 .map(|number| match number % 50 {
                     0 => format!("/{number}/{}", "long".repeat(number as usize % 700 + 1)),
@@ -47,22 +49,33 @@ fn replacing_everything_twenty_times_over_leaves_all_level() {
     let (mut parts, mut levels) = (vec![Vec::new(); 20], Vec::new());
     for turn in 0..=20 {
         for part in &mut parts {
-            let fresh =
-                (0..size / 20).map(|_| Ipv4Addr::from_bits(rng.u32(1 << 24..)).to_string()).collect_vec();
+            let fresh = (0..size / 20)
+                .map(|_| Ipv4Addr::from_bits(rng.u32(1 << 24..)).to_string())
+                .collect_vec();
             // Besides, some that nobody removes.
             site.change(
                 &[],
-                &(0..size / 400).map(|_| format!("/{}", rng.u64(..))).collect_vec(),
+                &(0..size / 400)
+                    .map(|_| format!("/{}", rng.u64(..)))
+                    .collect_vec(),
                 Some(clock::now()),
             )
             .unwrap();
-            site.change(part, &fresh, Some(clock::now() + 100_000 + rng.u64(..100_000))).unwrap();
+            site.change(
+                part,
+                &fresh,
+                Some(clock::now() + 100_000 + rng.u64(..100_000)),
+            )
+            .unwrap();
             *part = fresh;
         }
         if turn % 10 == 0 {
-            eventually("expired entries are swept", || site.status()["entries"].as_u64() <= Some(size));
+            eventually("expired entries are swept", || {
+                site.status()["entries"].as_u64() <= Some(size)
+            });
             pause(700);
-            let (mut follower, mut probes) = (Follower::new(site.path("run/edge.map")), Probes::default());
+            let (mut follower, mut probes) =
+                (Follower::new(site.path("run/edge.map")), Probes::default());
             follower.refresh().unwrap();
             let started = std::time::Instant::now();
             for _ in 0..1_000_000 {
@@ -70,7 +83,11 @@ fn replacing_everything_twenty_times_over_leaves_all_level() {
                     address: Some(std::net::IpAddr::from(rng.u32(..).to_be_bytes()).into()),
                     ..Subject::default()
                 };
-                follower.map().unwrap().check(&subject, 0, &mut Scratch::default(), &mut probes).unwrap();
+                follower
+                    .map()
+                    .unwrap()
+                    .check(&subject, 0, &mut Scratch::default(), &mut probes)
+                    .unwrap();
             }
             let (lookup, rate, status) = (
                 started.elapsed() / 1_000_000,
@@ -89,7 +106,14 @@ fn replacing_everything_twenty_times_over_leaves_all_level() {
             assert!(rate < 0.01);
         }
     }
-    let [[first_map, ..], [_, store, _], [last_map, last_store, memory]] = levels[..] else { unreachable!() };
+    let [
+        [first_map, ..],
+        [_, store, _],
+        [last_map, last_store, memory],
+    ] = levels[..]
+    else {
+        unreachable!()
+    };
     assert!(
         last_map < first_map * 3 / 2 && last_store < store * 5 / 4 + (1 << 20) && memory < 32 << 20,
         "{levels:?}"
@@ -104,14 +128,28 @@ fn a_store_of_format_1_opens_whole() {
     );
     site.write("state/edge.db", include_bytes!("../data/format-1/edge.db"));
     let _updater = site.start();
-    assert_eq!(site.ok("list --json"), include_str!("../data/format-1/list.jsonl"));
+    assert_eq!(
+        site.ok("list --json"),
+        include_str!("../data/format-1/list.jsonl")
+    );
     let (status, expected) = (
         site.status(),
-        serde_json::from_str::<serde_json::Value>(include_str!("../data/format-1/status.json")).unwrap(),
+        serde_json::from_str::<serde_json::Value>(include_str!("../data/format-1/status.json"))
+            .unwrap(),
     );
     for (name, source) in expected["zones"]["edge"]["sources"].as_object().unwrap() {
-        for field in ["entries", "digest", "ready", "skipped", "partitions", "keys_in_several_partitions"] {
-            assert_eq!(status["sources"][name][field], source[field], "{field} of {name}");
+        for field in [
+            "entries",
+            "digest",
+            "ready",
+            "skipped",
+            "partitions",
+            "keys_in_several_partitions",
+        ] {
+            assert_eq!(
+                status["sources"][name][field], source[field],
+                "{field} of {name}"
+            );
         }
     }
     assert!(
@@ -129,10 +167,14 @@ fn a_backup_of_a_running_updater_restores() {
     assert_has(&site.cli("backup copy.db").error(), "exists");
     site.ok("add /later");
     updater.stop(Signal::SIGKILL);
-    site.shell("rm state/edge.db* && cp copy.db state/edge.db").ok();
+    site.shell("rm state/edge.db* && cp copy.db state/edge.db")
+        .ok();
     let _updater = site.start();
     assert_eq!(
-        (site.list(), site.check("/kept")["matches"][0]["reason"].clone()),
+        (
+            site.list(),
+            site.check("/kept")["matches"][0]["reason"].clone()
+        ),
         (vec!["/kept".to_owned()], "why".into())
     );
 }

@@ -63,7 +63,9 @@ fn replace_answer(request: Request, status: ngx_int_t) -> ngx_int_t {
         match ngx_http_special_response_handler(r, status) {
             code if code > OK || code == ERROR => ERROR,
             code => {
-                let Some(kept) = request.pool().keep(code) else { return ERROR };
+                let Some(kept) = request.pool().keep(code) else {
+                    return ERROR;
+                };
                 *slot((*r).ctx, &raw const MODULE) = kept;
                 code
             }

@@ -46,14 +46,18 @@ impl Hooks {
             let shared = |one: &ngx_http_phase_t, other: &ngx_http_phase_t| {
                 let others = other.handlers.as_slice::<Handler>();
                 let mut handlers = one.handlers.as_slice::<Handler>().iter().copied();
-                handlers.find(|&handler| others.iter().any(|&other| ptr::fn_addr_eq(handler, other)))
+                handlers
+                    .find(|&handler| others.iter().any(|&other| ptr::fn_addr_eq(handler, other)))
             };
             self.realip = shared(post_read, preaccess);
             if let Some(own) = shared(server_rewrite, rewrite) {
                 REWRITE.get_or_init(|| own);
                 let wrappers: [Handler; 2] = match has_location_checks {
                     true => [around_rewrite::<true, true>, around_rewrite::<false, true>],
-                    false => [around_rewrite::<true, false>, around_rewrite::<false, false>],
+                    false => [
+                        around_rewrite::<true, false>,
+                        around_rewrite::<false, false>,
+                    ],
                 };
                 for (phase, wrapper) in [server_rewrite, rewrite].into_iter().zip(wrappers) {
                     let handlers = phase.handlers.as_slice_mut::<Handler>().iter_mut();
@@ -93,7 +97,11 @@ fn refusal(request: Request) -> Option<ngx_int_t> {
 /// The same before the preaccess phase, in which a location's own realip settings would apply.
 #[inline]
 pub fn early_refusal(request: Request) -> Option<ngx_int_t> {
-    if request.is_main() && request.level().is_due(request) { refusal_after_realip(request) } else { None }
+    if request.is_main() && request.level().is_due(request) {
+        refusal_after_realip(request)
+    } else {
+        None
+    }
 }
 
 #[cold]
@@ -103,7 +111,11 @@ fn refusal_after_realip(request: Request) -> Option<ngx_int_t> {
     // and knows that it has acted by that cleanup and by a context that is the cleanup's data.
     unsafe {
         let before = (*(*r).pool).cleanup;
-        if request.hooks().realip.is_some_and(|realip| realip(r) != DECLINED) {
+        if request
+            .hooks()
+            .realip
+            .is_some_and(|realip| realip(r) != DECLINED)
+        {
             return Some(INTERNAL_ERROR);
         }
         let (cleanup, status) = ((*(*r).pool).cleanup, refusal(request));
@@ -161,7 +173,19 @@ unsafe extern "C" fn around_rewrite<const SERVER: bool, const LOCATIONS_HAVE_CHE
         return status;
     }
     // SAFETY: this is the call that nginx would have made.
-    let rewrite = || REWRITE.get().map_or(DECLINED, |rewrite| unsafe { rewrite(r) });
-    let code = if is_error_page { filters::while_rewriting(rewrite) } else { rewrite() };
-    if code > OK && code != CLOSE { early_refusal(request).unwrap_or(code) } else { code }
+    let rewrite = || {
+        REWRITE
+            .get()
+            .map_or(DECLINED, |rewrite| unsafe { rewrite(r) })
+    };
+    let code = if is_error_page {
+        filters::while_rewriting(rewrite)
+    } else {
+        rewrite()
+    };
+    if code > OK && code != CLOSE {
+        early_refusal(request).unwrap_or(code)
+    } else {
+        code
+    }
 }

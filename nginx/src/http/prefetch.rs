@@ -16,7 +16,8 @@ use crate::boundary::{Conf, ConfResult, OK, bytes, guard};
 use crate::check::{Exchange, Level};
 use crate::variables::Variables;
 
-type Handler = unsafe extern "C" fn(*mut ngx_http_request_t, *mut ngx_table_elt_t, ngx_uint_t) -> ngx_int_t;
+type Handler =
+    unsafe extern "C" fn(*mut ngx_http_request_t, *mut ngx_table_elt_t, ngx_uint_t) -> ngx_int_t;
 
 const HOST: usize = 0;
 /// Stands for "after the pseudo-headers", of which the path may follow the host.
@@ -43,7 +44,9 @@ impl Prefetch {
             // SAFETY: the hash is this configuration's own, and its values are header descriptions.
             // Those are shared with other configurations, so a copy is changed.
             unsafe {
-                let Some(value) = value_in(lines, name) else { continue };
+                let Some(value) = value_in(lines, name) else {
+                    continue;
+                };
                 let line = conf.keep(*(*value).cast::<ngx_http_header_t>())?;
                 *wrapped = line.handler.replace(wrapper);
                 *value = ptr::from_mut(line).cast();
@@ -75,13 +78,21 @@ impl Prefetch {
 unsafe fn value_in(hash: &ngx_hash_t, name: &[u8]) -> Option<*mut *mut std::ffi::c_void> {
     // SAFETY: a bucket is null, or a run of aligned elements that ends in a null value.
     unsafe {
-        let mut element = *hash.buckets.add(ngx_hash_key(name.as_ptr().cast_mut(), name.len()) % hash.size);
+        let mut element = *hash
+            .buckets
+            .add(ngx_hash_key(name.as_ptr().cast_mut(), name.len()) % hash.size);
         while !element.is_null() && !(*element).value.is_null() {
-            let (start, len) = ((&raw mut (*element).name).cast::<u8>(), usize::from((*element).len));
+            let (start, len) = (
+                (&raw mut (*element).name).cast::<u8>(),
+                usize::from((*element).len),
+            );
             if std::slice::from_raw_parts(start, len) == name {
                 return Some(&raw mut (*element).value);
             }
-            element = start.add(len).map_addr(|end| end.next_multiple_of(align_of::<usize>())).cast();
+            element = start
+                .add(len)
+                .map_addr(|end| end.next_multiple_of(align_of::<usize>()))
+                .cast();
         }
         None
     }
@@ -128,7 +139,9 @@ unsafe extern "C" fn on_line<const LINE: usize>(
             _ if level.checks().is_empty() => {}
             HOST | USER_AGENT if !completes_url => {}
             HOST | USER_AGENT => {
-                state.client_is_unknown.set(state.was_forwarded.replace(false));
+                state
+                    .client_is_unknown
+                    .set(state.was_forwarded.replace(false));
                 if !state.client_is_unknown.get() {
                     match request.proxied_client() {
                         Some(text) => state.guess(level, text),

@@ -48,25 +48,36 @@ impl Request {
     #[inline]
     fn hidden<T>(self, which: fn(Slots) -> usize) -> Option<*mut *mut T> {
         // SAFETY: a request has a value for each indexed variable.
-        self.hooks()
-            .slots
-            .map(|slots| unsafe { (&raw mut (*self.get().variables.add(which(slots))).data).cast() })
+        self.hooks().slots.map(|slots| unsafe {
+            (&raw mut (*self.get().variables.add(which(slots))).data).cast()
+        })
     }
 
     /// Notes the current location if it has checks of its own, and returns the one noted before.
     #[inline]
     pub fn enter(self) -> Option<*mut *mut c_void> {
-        let noted = if self.level().has_location_checks { self.get().loc_conf } else { ptr::null_mut() };
+        let noted = if self.level().has_location_checks {
+            self.get().loc_conf
+        } else {
+            ptr::null_mut()
+        };
         // SAFETY: the place is this module's own, and starts null.
-        Some(unsafe { self.hidden::<*mut c_void>(|slots| slots.entered)?.replace(noted) })
-            .filter(|left| !left.is_null())
+        Some(unsafe {
+            self.hidden::<*mut c_void>(|slots| slots.entered)?
+                .replace(noted)
+        })
+        .filter(|left| !left.is_null())
     }
 
     /// The client that the PROXY protocol named.
     #[inline]
     pub fn proxied_client(self) -> Option<&'static [u8]> {
         // SAFETY: a live request has a live connection, which owns the text.
-        unsafe { Some(bytes((*self.get().connection).proxy_protocol.as_ref()?.src_addr)) }
+        unsafe {
+            Some(bytes(
+                (*self.get().connection).proxy_protocol.as_ref()?.src_addr,
+            ))
+        }
     }
 }
 
@@ -90,8 +101,10 @@ impl Slots {
         let reserve = |name: &'static [u8]| {
             add_variable(conf, name, NGX_HTTP_VAR_NOHASH, never_found, 0)?;
             // SAFETY: the configuration is being read, and nginx copies the name.
-            usize::try_from(unsafe { ngx_http_get_variable_index(conf.as_ptr(), &mut ngx_str(name)) })
-                .map_err(|_| String::new())
+            usize::try_from(unsafe {
+                ngx_http_get_variable_index(conf.as_ptr(), &mut ngx_str(name))
+            })
+            .map_err(|_| String::new())
         };
         Ok(Self {
             progress: reserve(b"bloom_blocklist progress")?,
@@ -114,7 +127,11 @@ impl Exchange for Request {
                 complex_value: template,
                 ..std::mem::zeroed()
             };
-            if ngx_http_compile_complex_value(&mut job) == OK { Ok(template) } else { Err(String::new()) }
+            if ngx_http_compile_complex_value(&mut job) == OK {
+                Ok(template)
+            } else {
+                Err(String::new())
+            }
         }
     }
 
@@ -141,8 +158,11 @@ impl Exchange for Request {
             let host = match request.headers_in.server {
                 host if host.len > 0 => host,
                 _ => {
-                    (**slot::<ngx_http_core_srv_conf_t>(request.srv_conf, &raw const ngx_http_core_module))
-                        .server_name
+                    (**slot::<ngx_http_core_srv_conf_t>(
+                        request.srv_conf,
+                        &raw const ngx_http_core_module,
+                    ))
+                    .server_name
                 }
             };
             Some((bytes(host), bytes((*request.main).unparsed_uri)))
@@ -190,7 +210,17 @@ impl Variables for Request {
         getter: Getter<Self::Raw>,
         data: usize,
     ) -> ConfResult<()> {
-        add_variable(conf, name, if cacheable { 0 } else { NGX_HTTP_VAR_NOCACHEABLE }, getter, data)
+        add_variable(
+            conf,
+            name,
+            if cacheable {
+                0
+            } else {
+                NGX_HTTP_VAR_NOCACHEABLE
+            },
+            getter,
+            data,
+        )
     }
 }
 
@@ -202,8 +232,9 @@ fn add_variable(
     data: usize,
 ) -> ConfResult<()> {
     // SAFETY: the configuration is being read, and nginx copies the name.
-    let variable =
-        unsafe { ngx_http_add_variable(conf.as_ptr(), &mut ngx_str(name), flags as ngx_uint_t).as_mut() };
+    let variable = unsafe {
+        ngx_http_add_variable(conf.as_ptr(), &mut ngx_str(name), flags as ngx_uint_t).as_mut()
+    };
     let variable = variable.ok_or_else(String::new)?;
     (variable.get_handler, variable.data) = (Some(getter), data);
     Ok(())

@@ -65,7 +65,11 @@ fn with_headroom(id: TableId, count: usize) -> usize {
 
 fn capacity_for(slots: &[usize; TableId::COUNT]) -> usize {
     let filtered = &TableId::ALL[..TableId::Stem as usize];
-    SPARE_SLOTS + filtered.iter().map(|&id| with_headroom(id, slots[id as usize])).sum::<usize>()
+    SPARE_SLOTS
+        + filtered
+            .iter()
+            .map(|&id| with_headroom(id, slots[id as usize]))
+            .sum::<usize>()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,12 +100,16 @@ impl Plan {
             filter_blocks: Filter::blocks_for(capacity, false_positive_rate),
             terms: slots_for(census.terms() * 13 / 10 + holdings / 50 + 2 * SPARE_SLOTS)
                 .min(1 << Head::MAX_TERMS_BITS),
-            slots: TableId::ALL.map(|id| slots_for(with_headroom(id, census.slots[id as usize]) + spare)),
+            slots: TableId::ALL
+                .map(|id| slots_for(with_headroom(id, census.slots[id as usize]) + spare)),
         };
         if census.terms() > usable(sizes.terms) {
             return Err(TooManyTerms(census.terms()));
         }
-        Ok(Self { layout: Layout::new(sizes, secrets), capacity })
+        Ok(Self {
+            layout: Layout::new(sizes, secrets),
+            capacity,
+        })
     }
 
     pub fn words(&self) -> usize {

@@ -17,7 +17,11 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub enum Download {
     NotModified,
-    New { body: Box<dyn Read>, etag: Option<String>, last_modified: Option<String> },
+    New {
+        body: Box<dyn Read>,
+        etag: Option<String>,
+        last_modified: Option<String>,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,8 +44,8 @@ impl<R: Read> Read for Timed<R> {
 }
 
 fn url(config: &FeedConfig) -> Result<Url> {
-    let url =
-        Url::parse(&config.url.as_ref().context("there is no url")?.reveal()?).context("url is not valid")?;
+    let url = Url::parse(&config.url.as_ref().context("there is no url")?.reveal()?)
+        .context("url is not valid")?;
     ensure!(
         ["http", "https"].contains(&url.scheme()),
         "url must start with https:// or http://; for a file, set path"
@@ -53,7 +57,11 @@ fn headers(config: &FeedConfig) -> Result<Vec<(HeaderName, HeaderValue)>> {
     let header = |(name, value): (&String, &crate::config::Secret)| -> Result<_> {
         Ok((name.try_into()?, value.reveal()?.try_into()?))
     };
-    config.headers.iter().map(|pair| header(pair).with_context(|| format!("header {:?}", pair.0))).collect()
+    config
+        .headers
+        .iter()
+        .map(|pair| header(pair).with_context(|| format!("header {:?}", pair.0)))
+        .collect()
 }
 
 pub fn validate(config: &FeedConfig) -> Result<()> {
@@ -62,7 +70,13 @@ pub fn validate(config: &FeedConfig) -> Result<()> {
 
 /// Changes with any setting that makes the same download mean other entries.
 pub fn fingerprint(config: &FeedConfig) -> Result<u64> {
-    let FeedConfig { action, format, column, force, .. } = config;
+    let FeedConfig {
+        action,
+        format,
+        column,
+        force,
+        ..
+    } = config;
     Ok(xxhash_rust::xxh3::xxh3_64(
         format!("{} {action:?} {format:?} {column:?} {force}", url(config)?).as_bytes(),
     ))
@@ -71,7 +85,11 @@ pub fn fingerprint(config: &FeedConfig) -> Result<u64> {
 pub fn get(config: &FeedConfig, known: Option<&FeedState>) -> Result<Download> {
     let agent = ureq::Agent::config_builder()
         .user_agent(concat!("bloom-blocklist/", env!("CARGO_PKG_VERSION")))
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .tls_config(
+            TlsConfig::builder()
+                .root_certs(RootCerts::PlatformVerifier)
+                .build(),
+        )
         .timeout_global(Some(config.timeout))
         .http_status_as_error(false)
         // Followed below, because the client would take an API key's header along to any host.
@@ -80,35 +98,52 @@ pub fn get(config: &FeedConfig, known: Option<&FeedState>) -> Result<Download> {
         .new_agent();
     let (first, headers) = (url(config)?, headers(config)?);
     let validators = known.into_iter().flat_map(|state| {
-        [(header::IF_NONE_MATCH, &state.etag), (header::IF_MODIFIED_SINCE, &state.last_modified)]
+        [
+            (header::IF_NONE_MATCH, &state.etag),
+            (header::IF_MODIFIED_SINCE, &state.last_modified),
+        ]
     });
-    let validators: Vec<_> =
-        validators.filter_map(|(name, value)| Some((name, value.as_ref()?.parse().ok()?))).collect();
+    let validators: Vec<_> = validators
+        .filter_map(|(name, value)| Some((name, value.as_ref()?.parse().ok()?)))
+        .collect();
 
     let (mut url, deadline) = (first.clone(), Instant::now() + config.timeout);
     for _ in 0..=MAX_REDIRECTS {
         let upgraded = url.host() == first.host() && url.port().is_none() && first.port().is_none();
-        let own = headers.iter().filter(|_| url.origin() == first.origin() || upgraded);
+        let own = headers
+            .iter()
+            .filter(|_| url.origin() == first.origin() || upgraded);
         let request = own
             .chain(&validators)
-            .fold(agent.get(url.as_str()), |request, (name, value)| request.header(name, value));
+            .fold(agent.get(url.as_str()), |request, (name, value)| {
+                request.header(name, value)
+            });
         let response = request.call().map_err(|error| {
             let cause = error.to_string().replace(url.as_str(), "the URL");
-            anyhow!("cannot download from {}: {cause}", url.host_str().unwrap_or_default())
+            anyhow!(
+                "cannot download from {}: {cause}",
+                url.host_str().unwrap_or_default()
+            )
         })?;
         match (response.status(), text(&response, header::LOCATION)) {
             (StatusCode::OK, _) => {
-                let (etag, last_modified) =
-                    (text(&response, header::ETAG), text(&response, header::LAST_MODIFIED));
+                let (etag, last_modified) = (
+                    text(&response, header::ETAG),
+                    text(&response, header::LAST_MODIFIED),
+                );
                 return Ok(Download::New {
                     etag,
                     last_modified,
                     body: Box::new(Timed(response.into_body().into_reader(), deadline)),
                 });
             }
-            (StatusCode::NOT_MODIFIED, _) if !validators.is_empty() => return Ok(Download::NotModified),
+            (StatusCode::NOT_MODIFIED, _) if !validators.is_empty() => {
+                return Ok(Download::NotModified);
+            }
             (status, Some(location)) if status.is_redirection() => {
-                let next = url.join(&location).context("the server redirects to an invalid URL")?;
+                let next = url
+                    .join(&location)
+                    .context("the server redirects to an invalid URL")?;
                 ensure!(
                     next.scheme() == "https" || next.scheme() == url.scheme(),
                     "the server redirects away from HTTPS"
@@ -117,7 +152,9 @@ pub fn get(config: &FeedConfig, known: Option<&FeedState>) -> Result<Download> {
             }
             (status, _) => bail!(RetryAfter {
                 status,
-                delay: retry_after(&response).unwrap_or_default().min(LONGEST_RETRY_AFTER)
+                delay: retry_after(&response)
+                    .unwrap_or_default()
+                    .min(LONGEST_RETRY_AFTER)
             }),
         }
     }
@@ -131,8 +168,12 @@ fn text<B>(response: &Response<B>, name: HeaderName) -> Option<String> {
 fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
     let value = text(response, header::RETRY_AFTER)?;
     let seconds = value.parse().ok().or_else(|| {
-        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(&value).ok()?;
-        u64::try_from(date.as_second()).ok()?.checked_sub(clock::now())
+        let date = jiff::fmt::rfc2822::DateTimeParser::new()
+            .parse_timestamp(&value)
+            .ok()?;
+        u64::try_from(date.as_second())
+            .ok()?
+            .checked_sub(clock::now())
     });
     seconds.map(Duration::from_secs)
 }

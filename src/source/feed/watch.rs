@@ -25,7 +25,12 @@ type Version = Option<(FileId, u64, i64, i64)>;
 
 fn version(path: &Path) -> Version {
     let metadata = fs::metadata(path).ok()?;
-    Some((FileId::of(&metadata), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+    Some((
+        FileId::of(&metadata),
+        metadata.len(),
+        metadata.ctime(),
+        metadata.ctime_nsec(),
+    ))
 }
 
 pub struct Watch {
@@ -80,10 +85,19 @@ impl Watch {
             _ => {}
         };
         let watcher = notify::recommended_watcher(on_event).and_then(|mut watcher| {
-            watcher.watch(target.parent().unwrap_or(&target), RecursiveMode::NonRecursive).map(|()| watcher)
+            watcher
+                .watch(
+                    target.parent().unwrap_or(&target),
+                    RecursiveMode::NonRecursive,
+                )
+                .map(|()| watcher)
         });
-        let watcher = watcher
-            .map_err(|error| log::warn!("cannot watch {} for unfinished writes: {error}", target.display()));
+        let watcher = watcher.map_err(|error| {
+            log::warn!(
+                "cannot watch {} for unfinished writes: {error}",
+                target.display()
+            )
+        });
         self.inotify = Some((watcher.ok()?, target, dir));
         Some(())
     }
@@ -100,7 +114,9 @@ impl Watch {
     /// Whether there is unread content that nobody is still writing.
     pub fn has_settled(&mut self) -> bool {
         self.look();
-        self.is_unsettled() && self.seen_at.elapsed() >= SETTLING && !self.open_for_writing.load(SeqCst)
+        self.is_unsettled()
+            && self.seen_at.elapsed() >= SETTLING
+            && !self.open_for_writing.load(SeqCst)
     }
 
     pub fn is_unsettled(&self) -> bool {
@@ -108,7 +124,8 @@ impl Watch {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.unread_since.is_some_and(|since| since.elapsed() > PATIENCE)
+        self.unread_since
+            .is_some_and(|since| since.elapsed() > PATIENCE)
     }
 
     /// Fails, and stays unsettled, if the file was written meanwhile.
@@ -118,7 +135,10 @@ impl Watch {
         let before = self.seen;
         let content = File::open(&self.path).map_err(Into::into).and_then(read);
         self.look();
-        ensure!(force || self.seen == before && !self.open_for_writing.load(SeqCst), STILL_OPEN);
+        ensure!(
+            force || self.seen == before && !self.open_for_writing.load(SeqCst),
+            STILL_OPEN
+        );
         if self.seen == before {
             self.unread_since = None;
         }

@@ -67,21 +67,34 @@ pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         settings.set(*name, *value);
     }
     for (name, value) in &config.properties {
-        settings.set(name, value.reveal().with_context(|| format!("Kafka property {name:?}"))?);
+        settings.set(
+            name,
+            value
+                .reveal()
+                .with_context(|| format!("Kafka property {name:?}"))?,
+        );
     }
-    for (name, value) in [("bootstrap.servers", &*config.brokers), ("allow.auto.create.topics", "false")]
-        .iter()
-        .chain(required)
+    for (name, value) in [
+        ("bootstrap.servers", &*config.brokers),
+        ("allow.auto.create.topics", "false"),
+    ]
+    .iter()
+    .chain(required)
     {
         settings.set(*name, *value);
     }
-    settings.create_with_context(context).map_err(|error| match error {
-        // The error would print the value, which may be a password under a mistyped name.
-        KafkaError::ClientConfig(_, cause, name, value) => {
-            anyhow!("Kafka property {name:?}: {}", cause.replace(&format!("\"{value}\""), "given"))
-        }
-        error => anyhow!("Kafka settings: {error}"),
-    })
+    settings
+        .create_with_context(context)
+        .map_err(|error| match error {
+            // The error would print the value, which may be a password under a mistyped name.
+            KafkaError::ClientConfig(_, cause, name, value) => {
+                anyhow!(
+                    "Kafka property {name:?}: {}",
+                    cause.replace(&format!("\"{value}\""), "given")
+                )
+            }
+            error => anyhow!("Kafka settings: {error}"),
+        })
 }
 
 pub fn consumer(config: &KafkaConfig) -> Result<Consumer> {
@@ -113,7 +126,11 @@ pub fn validate(config: &KafkaConfig) -> Result<()> {
         !config.brokers.trim().is_empty() && !config.topic.is_empty(),
         "Kafka needs brokers and a topic"
     );
-    consumer(&KafkaConfig { brokers: String::new(), ..config.clone() }).map(drop)
+    consumer(&KafkaConfig {
+        brokers: String::new(),
+        ..config.clone()
+    })
+    .map(drop)
 }
 
 pub fn partition_list(
@@ -128,11 +145,16 @@ pub fn partition_list(
 }
 
 /// A consumer of all these partitions, from these offsets.
-pub fn reader(config: &KafkaConfig, offsets: &std::collections::BTreeMap<i32, i64>) -> Result<Consumer> {
+pub fn reader(
+    config: &KafkaConfig,
+    offsets: &std::collections::BTreeMap<i32, i64>,
+) -> Result<Consumer> {
     let consumer = consumer(config)?;
     consumer.assign(&partition_list(
         &config.topic,
-        offsets.iter().map(|(&partition, &offset)| (partition, Offset::Offset(offset))),
+        offsets
+            .iter()
+            .map(|(&partition, &offset)| (partition, Offset::Offset(offset))),
     )?)?;
     Ok(consumer)
 }
@@ -163,8 +185,11 @@ pub fn explain(code: RDKafkaErrorCode, topic: &str, needed: &str) -> anyhow::Err
         RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic => {
             anyhow!("topic {topic:?} does not exist; create it with: bloom-blocklist create-topic")
         }
-        RDKafkaErrorCode::TopicAuthorizationFailed | RDKafkaErrorCode::ClusterAuthorizationFailed => {
-            anyhow!("not authorized: this user needs an ACL that allows {needed} on topic {topic:?}")
+        RDKafkaErrorCode::TopicAuthorizationFailed
+        | RDKafkaErrorCode::ClusterAuthorizationFailed => {
+            anyhow!(
+                "not authorized: this user needs an ACL that allows {needed} on topic {topic:?}"
+            )
         }
         RDKafkaErrorCode::MessageSizeTooLarge => {
             anyhow!(
@@ -176,7 +201,8 @@ pub fn explain(code: RDKafkaErrorCode, topic: &str, needed: &str) -> anyhow::Err
 }
 
 pub fn explain_error(error: KafkaError, topic: &str, needed: &str) -> anyhow::Error {
-    error
-        .rdkafka_error_code()
-        .map_or_else(|| anyhow!("topic {topic:?}: {error}"), |code| explain(code, topic, needed))
+    error.rdkafka_error_code().map_or_else(
+        || anyhow!("topic {topic:?}: {error}"),
+        |code| explain(code, topic, needed),
+    )
 }

@@ -17,7 +17,11 @@ use session::Session;
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(post: Post, config: KafkaConfig) {
-    let health = Health { zone: &post.zone, label: post.to_string(), state: Mutex::default() };
+    let health = Health {
+        zone: &post.zone,
+        label: post.to_string(),
+        state: Mutex::default(),
+    };
     let mut resync: Option<Order> = None;
     while !post.is_stopped() {
         let outcome = Surveyor::new(&config).and_then(|surveyor| {
@@ -31,8 +35,9 @@ pub fn run(post: Post, config: KafkaConfig) {
                         std::thread::park_timeout(SURVEY_INTERVAL);
                     }
                 });
-                let outcome = Session::start(&post, &config, &health, &surveyor, first, resync.is_some())
-                    .and_then(|session| session.run(&mut resync));
+                let outcome =
+                    Session::start(&post, &config, &health, &surveyor, first, resync.is_some())
+                        .and_then(|session| session.run(&mut resync));
                 done.store(true, SeqCst);
                 surveys.thread().unpark();
                 outcome
@@ -87,7 +92,10 @@ impl Health<'_> {
     fn update(&self, change: impl FnOnce(&mut HealthState)) {
         let mut state = self.state.lock();
         change(&mut state);
-        let error = state.link_error.clone().or_else(|| state.reading_error.clone());
+        let error = state
+            .link_error
+            .clone()
+            .or_else(|| state.reading_error.clone());
         match (&error, state.logged_at) {
             (Some(error), logged_at)
                 if logged_at.is_none_or(|at| at.elapsed() > Duration::from_secs(300)) =>

@@ -53,19 +53,37 @@ impl Inbox {
         if let Some(fault) = &fault {
             self.last_skipped = Some(format!("partition {partition}, offset {offset}: {fault:#}"));
             if let Some(key) = key_of(message) {
-                self.versions.push(&stored_key(key), &Version { partition, last_is_bad: true, record: None });
+                self.versions.push(
+                    &stored_key(key),
+                    &Version {
+                        partition,
+                        last_is_bad: true,
+                        record: None,
+                    },
+                );
             }
         }
-        self.arrivals.push(Arrival { end: self.versions.len(), partition, offset, skipped: fault.is_some() });
+        self.arrivals.push(Arrival {
+            end: self.versions.len(),
+            partition,
+            offset,
+            skipped: fault.is_some(),
+        });
         fault.and(self.last_skipped.as_deref())
     }
 
     fn parse(&mut self, message: &impl Message) -> Result<()> {
         let sent = timestamp_of(message);
         let timestamp_ms = sent.as_millis() as u64;
-        let Self { versions, spelling, .. } = self;
+        let Self {
+            versions, spelling, ..
+        } = self;
         let mut push = |key: &[u8], entries: &[u8], grounds: &Grounds, is_canonical| {
-            let Grounds { action, expires, ref reason } = *grounds;
+            let Grounds {
+                action,
+                expires,
+                ref reason,
+            } = *grounds;
             let record = Record {
                 offset: message.offset(),
                 timestamp_ms,
@@ -77,7 +95,11 @@ impl Inbox {
             };
             versions.push(
                 &stored_key(key),
-                &Version { partition: message.partition(), last_is_bad: false, record: Some(record) },
+                &Version {
+                    partition: message.partition(),
+                    last_is_bad: false,
+                    record: Some(record),
+                },
             );
         };
         match (key_of(message), message.payload()) {
@@ -85,7 +107,10 @@ impl Inbox {
             (Some(key), Some(value)) => {
                 let StateRecord { entries, grounds } = StateRecord::parse(key, value, sent)?;
                 spelling.clear();
-                entries.entries().take(2).try_for_each(|entry| writeln!(spelling, "{entry}"))?;
+                entries
+                    .entries()
+                    .take(2)
+                    .try_for_each(|entry| writeln!(spelling, "{entry}"))?;
                 push(
                     key,
                     entries.as_bytes(),
@@ -94,12 +119,26 @@ impl Inbox {
                 );
             }
             (None, Some(value)) => {
-                let ChangeRecord { remove, add, grounds } = ChangeRecord::parse(value, sent)?;
-                remove
-                    .entries()
-                    .for_each(|entry| push(entry.to_string().as_bytes(), b"", &Grounds::default(), false));
+                let ChangeRecord {
+                    remove,
+                    add,
+                    grounds,
+                } = ChangeRecord::parse(value, sent)?;
+                remove.entries().for_each(|entry| {
+                    push(
+                        entry.to_string().as_bytes(),
+                        b"",
+                        &Grounds::default(),
+                        false,
+                    )
+                });
                 for (key, entry) in add.keys().zip(add.entries()) {
-                    push(entry.to_string().as_bytes(), EntrySet::from_iter([key]).as_bytes(), &grounds, true);
+                    push(
+                        entry.to_string().as_bytes(),
+                        EntrySet::from_iter([key]).as_bytes(),
+                        &grounds,
+                        true,
+                    );
                 }
             }
             (None, None) => bail!("the record has neither key nor value"),
@@ -109,8 +148,13 @@ impl Inbox {
 
     /// The versions of some of the records, by key.
     pub fn sorted(&self, records: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let end_of = |count: usize| count.checked_sub(1).map_or(0, |last| self.arrivals[last].end);
-        self.versions.sorted(end_of(records.start)..end_of(records.end))
+        let end_of = |count: usize| {
+            count
+                .checked_sub(1)
+                .map_or(0, |last| self.arrivals[last].end)
+        };
+        self.versions
+            .sorted(end_of(records.start)..end_of(records.end))
     }
 
     /// Moves the offsets past some of the records.
@@ -125,6 +169,9 @@ impl Inbox {
     }
 
     pub fn describe(&self, record: usize) -> String {
-        format!("partition {}, offset {}", self.arrivals[record].partition, self.arrivals[record].offset)
+        format!(
+            "partition {}, offset {}",
+            self.arrivals[record].partition, self.arrivals[record].offset
+        )
     }
 }

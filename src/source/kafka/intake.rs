@@ -37,7 +37,12 @@ pub struct Haul {
 
 impl Intake {
     pub fn new(consumer: Consumer, ends: BTreeMap<i32, i64>, label: String) -> Self {
-        Self { consumer, behind: ends, label, skips: (0, Instant::now()) }
+        Self {
+            consumer,
+            behind: ends,
+            label,
+            skips: (0, Instant::now()),
+        }
     }
 
     /// Takes what has arrived. While behind it waits for more; once level it does not, so that a
@@ -67,21 +72,29 @@ impl Intake {
             haul.heard = true;
             let may_be_overdue = self.behind.is_empty() && haul.inbox.len().is_multiple_of(256);
             if haul.inbox.size() > MAX_BATCH_BYTES
-                || may_be_overdue && started.get_or_insert_with(Instant::now).elapsed() > MAX_BATCH_TIME
+                || may_be_overdue
+                    && started.get_or_insert_with(Instant::now).elapsed() > MAX_BATCH_TIME
             {
                 break None;
             }
         };
-        Haul { caught_up: self.behind.is_empty(), ..haul }
+        Haul {
+            caught_up: self.behind.is_empty(),
+            ..haul
+        }
     }
 
     /// The next offset of each partition, past any transaction markers and aborted records.
     pub fn positions(&self) -> Vec<(i32, i64)> {
         let positions = self.consumer.position().unwrap_or_default();
-        let known = positions.elements().into_iter().filter_map(|position| match position.offset() {
-            Offset::Offset(offset) => Some((position.partition(), offset)),
-            _ => None,
-        });
+        let known =
+            positions
+                .elements()
+                .into_iter()
+                .filter_map(|position| match position.offset() {
+                    Offset::Offset(offset) => Some((position.partition(), offset)),
+                    _ => None,
+                });
         known.collect()
     }
 
@@ -104,7 +117,10 @@ impl Intake {
 
 /// Strikes the message's partition off, if this is the last record before its end.
 pub fn note_progress(behind: &mut BTreeMap<i32, i64>, message: &impl Message) {
-    if behind.get(&message.partition()).is_some_and(|end| message.offset() + 1 >= *end) {
+    if behind
+        .get(&message.partition())
+        .is_some_and(|end| message.offset() + 1 >= *end)
+    {
         behind.remove(&message.partition());
     }
 }

@@ -41,11 +41,19 @@ pub fn stored_key(key: &[u8]) -> std::borrow::Cow<'_, [u8]> {
         None if key.len() > MAX_STORED_KEY => &key[..MAX_STORED_KEY],
         None => return key.into(),
     };
-    [shown, b"...", hex::encode(entry::hash_token(key)).as_bytes()].concat().into()
+    [
+        shown,
+        b"...",
+        hex::encode(entry::hash_token(key)).as_bytes(),
+    ]
+    .concat()
+    .into()
 }
 
 fn winner<'a>(versions: &[Version<'a>]) -> Option<(i32, Record<'a>)> {
-    let records = versions.iter().filter_map(|version| Some((version.partition, version.record?)));
+    let records = versions
+        .iter()
+        .filter_map(|version| Some((version.partition, version.record?)));
     records.max_by_key(|(partition, record)| (record.timestamp_ms, *partition))
 }
 
@@ -57,47 +65,72 @@ pub fn apply<'a>(
     now: u64,
 ) -> Result<()> {
     let mut edits = Batch::default();
-    change.records().merge(arrivals, |key, arrivals, old, new| {
-        let mut versions = store::decode_all(old).collect::<Result<Vec<Version<'_>>, _>>()?;
-        let rules_broken = |versions: &[Version<'_>]| {
-            [versions.len() > 1, versions.iter().any(|version| version.last_is_bad)]
-        };
-        let (before, broken_before) = (winner(&versions), rules_broken(&versions));
-        for arrival in arrivals.iter().flat_map(|bytes| store::decode_all::<Version<'_>>(bytes)) {
-            let arrival = arrival?;
-            match versions.iter_mut().find(|version| version.partition == arrival.partition) {
-                Some(version) => *version = Version { record: arrival.record.or(version.record), ..arrival },
-                None => versions.push(arrival),
-            }
-        }
-        versions.iter().for_each(|version| store::encode(version, new));
-
-        let counters = [&mut state.keys_in_several_partitions, &mut state.keys_with_bad_last_record];
-        for ((counter, was), is) in counters.into_iter().zip(broken_before).zip(rules_broken(&versions)) {
-            *counter = (*counter + u64::from(is)).saturating_sub(was.into());
-        }
-        let after = winner(&versions);
-        if before != after {
-            let holder = |record: &Record<'_>| if record.is_canonical { &b""[..] } else { key };
-            if let Some((_, record)) = before {
-                EntrySet::keys_in(record.entries)
-                    .for_each(|entry| edits.push(entry, &Edit::Release(holder(&record))));
-            }
-            if let Some((_, record)) = after {
-                let holding = Holding {
-                    holder: holder(&record),
-                    action: record.action,
-                    expires: record.expires,
-                    reason: "",
-                };
-                if holding.is_live(now) {
-                    EntrySet::keys_in(record.entries)
-                        .for_each(|entry| edits.push(entry, &Edit::Hold(holding)));
+    change
+        .records()
+        .merge(arrivals, |key, arrivals, old, new| {
+            let mut versions = store::decode_all(old).collect::<Result<Vec<Version<'_>>, _>>()?;
+            let rules_broken = |versions: &[Version<'_>]| {
+                [
+                    versions.len() > 1,
+                    versions.iter().any(|version| version.last_is_bad),
+                ]
+            };
+            let (before, broken_before) = (winner(&versions), rules_broken(&versions));
+            for arrival in arrivals
+                .iter()
+                .flat_map(|bytes| store::decode_all::<Version<'_>>(bytes))
+            {
+                let arrival = arrival?;
+                match versions
+                    .iter_mut()
+                    .find(|version| version.partition == arrival.partition)
+                {
+                    Some(version) => {
+                        *version = Version {
+                            record: arrival.record.or(version.record),
+                            ..arrival
+                        }
+                    }
+                    None => versions.push(arrival),
                 }
             }
-        }
-        Ok(())
-    })?;
+            versions
+                .iter()
+                .for_each(|version| store::encode(version, new));
+
+            let counters = [
+                &mut state.keys_in_several_partitions,
+                &mut state.keys_with_bad_last_record,
+            ];
+            for ((counter, was), is) in counters
+                .into_iter()
+                .zip(broken_before)
+                .zip(rules_broken(&versions))
+            {
+                *counter = (*counter + u64::from(is)).saturating_sub(was.into());
+            }
+            let after = winner(&versions);
+            if before != after {
+                let holder = |record: &Record<'_>| if record.is_canonical { &b""[..] } else { key };
+                if let Some((_, record)) = before {
+                    EntrySet::keys_in(record.entries)
+                        .for_each(|entry| edits.push(entry, &Edit::Release(holder(&record))));
+                }
+                if let Some((_, record)) = after {
+                    let holding = Holding {
+                        holder: holder(&record),
+                        action: record.action,
+                        expires: record.expires,
+                        reason: "",
+                    };
+                    if holding.is_live(now) {
+                        EntrySet::keys_in(record.entries)
+                            .for_each(|entry| edits.push(entry, &Edit::Hold(holding)));
+                    }
+                }
+            }
+            Ok(())
+        })?;
     change.edit(
         edits
             .sorted(0..edits.len())
@@ -110,10 +143,19 @@ pub fn apply<'a>(
 pub fn is_spent(value: &[u8], cutoff: u64, read: &std::collections::BTreeMap<i32, i64>) -> bool {
     let mut versions = store::decode_all::<Version<'_>>(value);
     match (versions.next(), versions.next()) {
-        (Some(Ok(Version { partition, last_is_bad: false, record: Some(record) })), None)
-            if read.get(&partition) > Some(&record.offset) =>
-        {
-            let ended = if record.entries.is_empty() { Some(0) } else { record.expires };
+        (
+            Some(Ok(Version {
+                partition,
+                last_is_bad: false,
+                record: Some(record),
+            })),
+            None,
+        ) if read.get(&partition) > Some(&record.offset) => {
+            let ended = if record.entries.is_empty() {
+                Some(0)
+            } else {
+                record.expires
+            };
             ended.is_some_and(|ended| ended.max(record.timestamp_ms / 1000) < cutoff)
         }
         _ => false,
@@ -130,8 +172,16 @@ pub struct Origin {
 }
 
 pub fn origin(records: PackedList<'_>, entry: &Entry<'_>, holder: &[u8]) -> Result<Origin> {
-    let key = if holder.is_empty() { entry.to_string().into_bytes() } else { holder.to_vec() };
-    let stored = if holder.is_empty() { stored_key(&key) } else { holder.into() };
+    let key = if holder.is_empty() {
+        entry.to_string().into_bytes()
+    } else {
+        holder.to_vec()
+    };
+    let stored = if holder.is_empty() {
+        stored_key(&key)
+    } else {
+        holder.into()
+    };
     let mut value = Vec::new();
     records.find([&*stored].into_iter(), |_, found| {
         value.extend_from_slice(found);
@@ -156,15 +206,58 @@ mod tests {
         let spent = |versions: &[(i32, Record<'_>)]| {
             let mut value = Vec::new();
             for &(partition, record) in versions {
-                store::encode(&Version { partition, last_is_bad: false, record: Some(record) }, &mut value);
+                store::encode(
+                    &Version {
+                        partition,
+                        last_is_bad: false,
+                        record: Some(record),
+                    },
+                    &mut value,
+                );
             }
             is_spent(&value, 1000, &[(0, 10), (1, 10)].into())
         };
-        let (tombstone, ban) = (Record::default(), Record { entries: b"x", ..Record::default() });
-        assert!(spent(&[(0, tombstone)]) && spent(&[(0, Record { expires: Some(999), ..ban })]));
-        assert!(!spent(&[(0, ban)]) && !spent(&[(0, Record { expires: Some(1000), ..ban })]));
-        assert!(!spent(&[(0, Record { timestamp_ms: 1_000_000, ..tombstone })]));
-        assert!(!spent(&[(0, Record { offset: 10, ..tombstone })]));
+        let (tombstone, ban) = (
+            Record::default(),
+            Record {
+                entries: b"x",
+                ..Record::default()
+            },
+        );
+        assert!(
+            spent(&[(0, tombstone)])
+                && spent(&[(
+                    0,
+                    Record {
+                        expires: Some(999),
+                        ..ban
+                    }
+                )])
+        );
+        assert!(
+            !spent(&[(0, ban)])
+                && !spent(&[(
+                    0,
+                    Record {
+                        expires: Some(1000),
+                        ..ban
+                    }
+                )])
+        );
+        assert!(!spent(&[(
+            0,
+            Record {
+                timestamp_ms: 1_000_000,
+                ..tombstone
+            }
+        )]));
+        assert!(!spent(&[(
+            0,
+            Record {
+                offset: 10,
+                ..tombstone
+            }
+        )]));
         assert!(!spent(&[(0, tombstone), (1, ban)]));
     }
 }

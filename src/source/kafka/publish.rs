@@ -56,7 +56,10 @@ type Outgoing<'v> = (Vec<u8>, Option<&'v [u8]>, Option<i32>);
 
 impl<'a> Publisher<'a> {
     pub fn new(config: &'a KafkaConfig) -> Result<Self> {
-        Ok(Self { config, surveyor: Surveyor::new(config)? })
+        Ok(Self {
+            config,
+            surveyor: Surveyor::new(config)?,
+        })
     }
 
     pub fn create_topic(&self, partitions: i32, replicas: Option<i32>) -> Result<String> {
@@ -70,24 +73,36 @@ impl<'a> Publisher<'a> {
             .set("segment.ms", "3600000")
             .set("min.insync.replicas", if replicas >= 3 { "2" } else { "1" });
         let admin = client::admin(self.config)?;
-        let created = admin.create_topics([&topic], &AdminOptions::new().operation_timeout(Some(PATIENCE)));
-        match futures_executor::block_on(created)?.pop().context("the broker gave no answer")? {
-            Ok(_) => {
-                Ok(format!("created topic {name:?}: compacted, partitions {partitions}, replicas {replicas}"))
-            }
-            Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {
-                Ok(format!("topic {name:?} exists already, and was left as it is"))
-            }
+        let created = admin.create_topics(
+            [&topic],
+            &AdminOptions::new().operation_timeout(Some(PATIENCE)),
+        );
+        match futures_executor::block_on(created)?
+            .pop()
+            .context("the broker gave no answer")?
+        {
+            Ok(_) => Ok(format!(
+                "created topic {name:?}: compacted, partitions {partitions}, replicas {replicas}"
+            )),
+            Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => Ok(format!(
+                "topic {name:?} exists already, and was left as it is"
+            )),
             Err((_, code)) => Err(client::explain(code, name, "Create")),
         }
     }
 
-    pub fn add(&self, entries: &EntrySet, mut fields: Fields<'_>, key: Option<&str>) -> Result<u64> {
+    pub fn add(
+        &self,
+        entries: &EntrySet,
+        mut fields: Fields<'_>,
+        key: Option<&str>,
+    ) -> Result<u64> {
         self.surveyor.partitions()?.0?;
         let spellings = entries.entries().map(|entry| entry.to_string());
         let Some(key) = key else {
             let value = serde_json::to_vec(&fields)?;
-            return self.send(spellings.map(|spelling| (spelling.into_bytes(), Some(&value[..]), None)));
+            return self
+                .send(spellings.map(|spelling| (spelling.into_bytes(), Some(&value[..]), None)));
         };
         fields.entries = Some(spellings.collect());
         self.send([(key.into(), Some(&serde_json::to_vec(&fields)?[..]), None)].into_iter())
@@ -99,12 +114,16 @@ impl<'a> Publisher<'a> {
         let wanted: HashSet<_> = entries.keys().collect();
         let (mut spellings, mut groups) = (BTreeSet::new(), BTreeSet::new());
         // A spelling that is a key in the topic may be that of a group, which must stay.
-        let mut unseen: HashSet<_> = entries.entries().map(|entry| entry.to_string().into_bytes()).collect();
+        let mut unseen: HashSet<_> = entries
+            .entries()
+            .map(|entry| entry.to_string().into_bytes())
+            .collect();
         self.scan(|message| {
             let partition = message.partition();
             let Some(key) = key_of(message) else {
-                let record =
-                    message.payload().and_then(|value| ChangeRecord::parse(value, Duration::ZERO).ok());
+                let record = message
+                    .payload()
+                    .and_then(|value| ChangeRecord::parse(value, Duration::ZERO).ok());
                 let added = record.iter().flat_map(|record| record.add.entries());
                 return spellings.extend(
                     added
@@ -112,19 +131,24 @@ impl<'a> Publisher<'a> {
                         .map(|entry| (entry.to_string().into_bytes(), partition)),
                 );
             };
-            let held = match message.payload().map(|value| StateRecord::parse(key, value, Duration::ZERO)) {
+            let held = match message
+                .payload()
+                .map(|value| StateRecord::parse(key, value, Duration::ZERO))
+            {
                 None => EntrySet::default(),
                 Some(Ok(record)) => record.entries,
                 Some(Err(_)) => return,
             };
-            let (place, touched) =
-                ((key.to_vec(), partition), held.keys().any(|entry| wanted.contains(entry)));
+            let (place, touched) = (
+                (key.to_vec(), partition),
+                held.keys().any(|entry| wanted.contains(entry)),
+            );
             unseen.remove(key);
             spellings.remove(&place);
             groups.remove(&place);
             if touched {
-                let is_own_key =
-                    entry_set(&[key], true).is_ok_and(|spelled| spelled.as_bytes() == held.as_bytes());
+                let is_own_key = entry_set(&[key], true)
+                    .is_ok_and(|spelled| spelled.as_bytes() == held.as_bytes());
                 if is_own_key && held.keys().all(|entry| wanted.contains(entry)) {
                     &mut spellings
                 } else {
@@ -135,7 +159,9 @@ impl<'a> Publisher<'a> {
         })?;
         // A host may hold an entry whose record the topic has dropped, so those get a tombstone too.
         spellings.iter().for_each(|(key, _)| _ = unseen.remove(key));
-        let tombstones = spellings.into_iter().map(|(key, partition)| (key, None, Some(partition)));
+        let tombstones = spellings
+            .into_iter()
+            .map(|(key, partition)| (key, None, Some(partition)));
         let sent = self.send(tombstones.chain(unseen.into_iter().map(|key| (key, None, None))))?;
         Ok((sent, groups.iter().map(|(key, _)| quote(key)).collect()))
     }
@@ -146,8 +172,10 @@ impl<'a> Publisher<'a> {
         self.scan(|message| {
             if message.key() == Some(key.as_bytes()) {
                 let sent = timestamp_of(message);
-                if let Ok(record) =
-                    message.payload().map(|value| StateRecord::parse(key.as_bytes(), value, sent)).transpose()
+                if let Ok(record) = message
+                    .payload()
+                    .map(|value| StateRecord::parse(key.as_bytes(), value, sent))
+                    .transpose()
                 {
                     last.insert(message.partition(), (sent, record));
                 }
@@ -157,20 +185,35 @@ impl<'a> Publisher<'a> {
             .iter()
             .max_by_key(|(partition, (sent, _))| (*sent, **partition))
             .and_then(|(_, (_, record))| record.as_ref());
-        let rest =
-            newest.filter(|_| !entries.is_empty()).and_then(|StateRecord { entries: held, grounds }| {
+        let rest = newest.filter(|_| !entries.is_empty()).and_then(
+            |StateRecord {
+                 entries: held,
+                 grounds,
+             }| {
                 let gone: HashSet<_> = entries.keys().collect();
                 let kept: Vec<_> = held
                     .entries()
                     .filter(|entry| !gone.contains(&entry.to_key()[..]))
                     .map(|entry| entry.to_string())
                     .collect();
-                let fields =
-                    Fields { expires: grounds.expires.map(clock::rfc3339), ..Fields::of(grounds, true) };
-                (!kept.is_empty()).then(|| serde_json::to_vec(&Fields { entries: Some(kept), ..fields }))
-            });
+                let fields = Fields {
+                    expires: grounds.expires.map(clock::rfc3339),
+                    ..Fields::of(grounds, true)
+                };
+                (!kept.is_empty()).then(|| {
+                    serde_json::to_vec(&Fields {
+                        entries: Some(kept),
+                        ..fields
+                    })
+                })
+            },
+        );
         let value = rest.transpose()?;
-        let partitions = last.keys().copied().map(Some).chain(last.is_empty().then_some(None));
+        let partitions = last
+            .keys()
+            .copied()
+            .map(Some)
+            .chain(last.is_empty().then_some(None));
         self.send(partitions.map(|partition| (key.into(), value.as_deref(), partition)))
     }
 
@@ -204,7 +247,11 @@ impl<'a> Publisher<'a> {
     /// Returns the number of records once the brokers have them all.
     fn send<'v>(&self, records: impl Iterator<Item = Outgoing<'v>>) -> Result<u64> {
         let topic = &self.config.topic;
-        let defaults = [("message.timeout.ms", "30000"), ("compression.type", "lz4"), ("linger.ms", "2")];
+        let defaults = [
+            ("message.timeout.ms", "30000"),
+            ("compression.type", "lz4"),
+            ("linger.ms", "2"),
+        ];
         let required = [
             ("enable.idempotence", "true"),
             ("acks", "all"),
@@ -222,14 +269,22 @@ impl<'a> Publisher<'a> {
             producer.context().0.lock().1.take().or(error),
         ) {
             (Some((code, _)), _) => client::explain(code, topic, "Write"),
-            (None, error) => client::explain_error(error.unwrap_or(KafkaError::Canceled), topic, "Write"),
+            (None, error) => {
+                client::explain_error(error.unwrap_or(KafkaError::Canceled), topic, "Write")
+            }
         };
         let mut sent = 0;
         for (key, value, partition) in records {
-            let mut record = BaseRecord { partition, payload: value, ..BaseRecord::to(topic).key(&key[..]) };
+            let mut record = BaseRecord {
+                partition,
+                payload: value,
+                ..BaseRecord::to(topic).key(&key[..])
+            };
             while let Err((error, unsent)) = producer.send(record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || failed() > 0 {
-                    return Err(explain(Some(error)).context(format!("stopped after {sent} records")));
+                    return Err(
+                        explain(Some(error)).context(format!("stopped after {sent} records"))
+                    );
                 }
                 producer.poll(Duration::from_millis(2));
                 record = unsent;
@@ -240,7 +295,12 @@ impl<'a> Publisher<'a> {
         while producer.in_flight_count() > 0 {
             producer.poll(Duration::from_millis(1));
         }
-        ensure!(failed() == 0, "{} of {sent} records were not delivered: {}", failed(), explain(None));
+        ensure!(
+            failed() == 0,
+            "{} of {sent} records were not delivered: {}",
+            failed(),
+            explain(None)
+        );
         Ok(sent)
     }
 }

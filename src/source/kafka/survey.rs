@@ -33,7 +33,10 @@ pub struct Surveyor {
 
 impl Surveyor {
     pub fn new(config: &KafkaConfig) -> Result<Self> {
-        Ok(Self { client: client::consumer(config)?, config: config.clone() })
+        Ok(Self {
+            client: client::consumer(config)?,
+            config: config.clone(),
+        })
     }
 
     /// The topic's partitions, and the number of brokers.
@@ -42,17 +45,27 @@ impl Surveyor {
         let metadata = self.client.fetch_metadata(Some(topic), TIMEOUT);
         while self.client.poll(Duration::from_millis(1)).is_some() {}
         let complaint = self.client.context().take();
-        let metadata =
-            metadata.map_err(|error| {
-                anyhow!(complaint.unwrap_or_else(|| format!(
-                    "cannot reach the broker at {}: {error}",
-                    self.config.brokers
-                )))
-            })?;
-        let found = metadata.topics().first().context("the broker did not describe the topic")?;
+        let metadata = metadata.map_err(|error| {
+            anyhow!(complaint.unwrap_or_else(|| format!(
+                "cannot reach the broker at {}: {error}",
+                self.config.brokers
+            )))
+        })?;
+        let found = metadata
+            .topics()
+            .first()
+            .context("the broker did not describe the topic")?;
         let partitions = match found.error() {
-            Some(code) => Err(client::explain(code.into(), topic, "Describe (Read or Write includes it)")),
-            None => Ok(found.partitions().iter().map(|partition| partition.id()).collect()),
+            Some(code) => Err(client::explain(
+                code.into(),
+                topic,
+                "Describe (Read or Write includes it)",
+            )),
+            None => Ok(found
+                .partitions()
+                .iter()
+                .map(|partition| partition.id())
+                .collect()),
         };
         Ok((partitions, metadata.brokers().len()))
     }
@@ -62,7 +75,11 @@ impl Surveyor {
         let partitions = self.partitions()?.0?;
         let id = topic_id(self.client.client(), name, TIMEOUT)
             .context("the broker did not give the topic's id")?;
-        let cluster = self.client.client().fetch_cluster_id(TIMEOUT).unwrap_or_default();
+        let cluster = self
+            .client
+            .client()
+            .fetch_cluster_id(TIMEOUT)
+            .unwrap_or_default();
         Ok(Survey {
             topic: format!("{cluster}/{name}/{id:032x}"),
             ends: self.offsets(partitions.into_iter(), Offset::End)?,
@@ -74,7 +91,11 @@ impl Surveyor {
         self.offsets(survey.ends.keys().copied(), Offset::Beginning)
     }
 
-    fn offsets(&self, partitions: impl Iterator<Item = i32>, which: Offset) -> Result<BTreeMap<i32, i64>> {
+    fn offsets(
+        &self,
+        partitions: impl Iterator<Item = i32>,
+        which: Offset,
+    ) -> Result<BTreeMap<i32, i64>> {
         let topic = &self.config.topic;
         let asked = client::partition_list(topic, partitions.map(|partition| (partition, which)))?;
         let answer = self
@@ -86,7 +107,10 @@ impl Surveyor {
             element.offset(),
         ) {
             (Ok(()), Offset::Offset(offset)) => Ok((element.partition(), offset)),
-            _ => Err(anyhow!("partition {} of topic {topic:?} is not available", element.partition())),
+            _ => Err(anyhow!(
+                "partition {} of topic {topic:?} is not available",
+                element.partition()
+            )),
         };
         answer.elements().iter().map(offset).collect()
     }
@@ -102,7 +126,11 @@ impl Surveyor {
             let settings = futures_executor::block_on(described).ok()?.pop()?.ok()?;
             let setting = |name| settings.get(name)?.value.clone();
             let retention = Duration::from_millis(setting("delete.retention.ms")?.parse().ok()?);
-            Some(setting("cleanup.policy")?.contains("compact").then_some(retention))
+            Some(
+                setting("cleanup.policy")?
+                    .contains("compact")
+                    .then_some(retention),
+            )
         };
         describe().unwrap_or(Some(USUAL_RETENTION))
     }

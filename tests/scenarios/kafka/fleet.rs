@@ -14,7 +14,11 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
     broker.create_topic(
         "fleet",
         4,
-        &[("cleanup.policy", "compact"), ("segment.ms", "300"), ("min.cleanable.dirty.ratio", "0.01")],
+        &[
+            ("cleanup.policy", "compact"),
+            ("segment.ms", "300"),
+            ("min.cleanable.dirty.ratio", "0.01"),
+        ],
     );
     let mut hosts = [(); 3].map(|()| host(&broker, "fleet"));
     let (mut rng, mut model, mut sent) = (fastrand::Rng::with_seed(1), BTreeMap::new(), 0);
@@ -31,9 +35,10 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
             let (number, now) = (rng.u32(..240), clock::now());
             let (key, entries) = match number {
                 ..200 => (entry(number), vec![entry(number)]),
-                _ => {
-                    (format!("group-{number}"), (0..rng.usize(..8)).map(|_| entry(rng.u32(..256))).collect())
-                }
+                _ => (
+                    format!("group-{number}"),
+                    (0..rng.usize(..8)).map(|_| entry(rng.u32(..256))).collect(),
+                ),
             };
             let (action, ttl) = (
                 if rng.u8(..6) == 0 { "allow" } else { "block" },
@@ -52,7 +57,8 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
             model.insert(
                 key.clone(),
                 held.map(|entry| {
-                    json!([entry, action, ttl.map(|ttl| clock::rfc3339(now + ttl)), key]).to_string()
+                    json!([entry, action, ttl.map(|ttl| clock::rfc3339(now + ttl)), key])
+                        .to_string()
                 })
                 .collect::<Vec<_>>(),
             );
@@ -71,10 +77,17 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
         }
     }
     eventually("the topic is compacted", || {
-        broker.kcat(&["-C", "-t", "fleet", "-e", "-f", "%o\n"], "").lines().count() < sent / 3
+        broker
+            .kcat(&["-C", "-t", "fleet", "-e", "-f", "%o\n"], "")
+            .lines()
+            .count()
+            < sent / 3
     });
 
-    let (expected, fourth) = (model.into_values().flatten().collect::<BTreeSet<_>>(), host(&broker, "fleet"));
+    let (expected, fourth) = (
+        model.into_values().flatten().collect::<BTreeSet<_>>(),
+        host(&broker, "fleet"),
+    );
     assert!(expected.len() > 100);
     let digests = hosts.iter().chain([&fourth]).map(|(site, _)| {
         let holdings = || {
@@ -86,7 +99,8 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
             claims
                 .iter()
                 .map(|claim| {
-                    json!(["entry", "action", "expires", "key"].map(|field| &claim[field])).to_string()
+                    json!(["entry", "action", "expires", "key"].map(|field| &claim[field]))
+                        .to_string()
                 })
                 .collect::<BTreeSet<_>>()
         };
@@ -95,12 +109,20 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
         });
         for value in (0..256).map(entry).step_by(5) {
             let holds = |action: &str| {
-                expected.iter().any(|claim| claim.starts_with(&format!("[\"{value}\",\"{action}\"")))
+                expected
+                    .iter()
+                    .any(|claim| claim.starts_with(&format!("[\"{value}\",\"{action}\"")))
             };
-            assert_eq!(site.is_blocked(&value), holds("block") && !holds("allow"), "{value}");
+            assert_eq!(
+                site.is_blocked(&value),
+                holds("block") && !holds("allow"),
+                "{value}"
+            );
         }
         move || site.source("kafka")["digest"].clone()
     });
     let digests: Vec<_> = digests.collect();
-    eventually("the digests agree", || digests.iter().all(|digest| digest() == digests[0]()));
+    eventually("the digests agree", || {
+        digests.iter().all(|digest| digest() == digests[0]())
+    });
 }

@@ -25,8 +25,13 @@ fn with_the_broker_down_the_list_stays_and_the_log_is_quiet() {
     broker.stop();
     let (_b, (fresh, _c)) = (restarted.start(), Site::running(&broker.zone("down")));
     for (site, ready) in [(&running, true), (&restarted, true), (&fresh, false)] {
-        eventually("the outage shows", || site.error_of("kafka").contains("cannot reach the broker"));
-        assert_eq!((site.status()["ready"].clone(), site.is_blocked("/before")), (ready.into(), ready));
+        eventually("the outage shows", || {
+            site.error_of("kafka").contains("cannot reach the broker")
+        });
+        assert_eq!(
+            (site.status()["ready"].clone(), site.is_blocked("/before")),
+            (ready.into(), ready)
+        );
         site.ok("add /local");
     }
     assert_has(&running.cli("resync").error(), "nothing was changed");
@@ -53,7 +58,9 @@ fn an_offset_out_of_range_drops_no_ban_and_resync_mends_it() {
     producer.send("/lifted", None);
     producer.send("/kept", Some("{}"));
     let mut before = TopicPartitionList::new();
-    before.add_partition_offset("trimmed", 0, Offset::Offset(2)).unwrap();
+    before
+        .add_partition_offset("trimmed", 0, Offset::Offset(2))
+        .unwrap();
     block_on(broker.admin().delete_records(&before, &AdminOptions::new())).unwrap();
 
     updater = site.start();
@@ -69,7 +76,11 @@ fn an_offset_out_of_range_drops_no_ban_and_resync_mends_it() {
         }
     });
     assert_eq!(
-        (site.list(), nginx.status("192.0.2.1", "/lifted"), site.status()["healthy"].clone()),
+        (
+            site.list(),
+            nginx.status("192.0.2.1", "/lifted"),
+            site.status()["healthy"].clone()
+        ),
         (vec!["/kept".to_owned()], 200, true.into())
     );
     producer.send("/later", Some("{}"));
@@ -92,7 +103,9 @@ fn a_recreated_topic_is_noticed_even_when_it_has_passed_the_offset() {
     fill(&mut (0..200).map(|number| format!("/new/{}", number.min(1))));
     let _b = stopped.start();
     for site in [running, stopped] {
-        eventually("the new topic is read from its start", || site.status()["entries"] == 122);
+        eventually("the new topic is read from its start", || {
+            site.status()["entries"] == 122
+        });
         await_missed(&site, "missed");
         assert_has(&site.cli("resync").error(), "resync --force");
         assert_eq!(site.status()["entries"], 122);
@@ -107,14 +120,23 @@ fn a_recreated_topic_is_noticed_even_when_it_has_passed_the_offset() {
 #[test]
 fn downtime_beyond_the_tombstones_retention_counts_as_missed() {
     let broker = broker();
-    broker.create_topic("brief", 1, &[("cleanup.policy", "compact"), ("delete.retention.ms", "1000")]);
+    broker.create_topic(
+        "brief",
+        1,
+        &[
+            ("cleanup.policy", "compact"),
+            ("delete.retention.ms", "1000"),
+        ],
+    );
     let ((awake, _a), (asleep, mut updater)) = (host(&broker, "brief"), host(&broker, "brief"));
     updater.stop(Signal::SIGTERM);
     pause(5000);
     broker.producer("brief", &[]).send("/a", Some("{}"));
     let _b = asleep.start();
     await_missed(&asleep, "delete.retention.ms");
-    [&awake, &asleep].iter().for_each(|site| site.await_list(&["/a"]));
+    [&awake, &asleep]
+        .iter()
+        .for_each(|site| site.await_list(&["/a"]));
     assert_eq!(awake.status()["healthy"], true);
 }
 
@@ -143,7 +165,10 @@ fn a_record_that_does_not_fit_is_missed_and_removals_still_apply() {
     signal(updater.pid(), Signal::SIGHUP);
     eventually("it has reloaded", || site.log().contains(" reloaded /"));
     site.ok("resync");
-    assert_eq!((site.list().len(), site.status()["healthy"].clone()), (6, true.into()));
+    assert_eq!(
+        (site.list().len(), site.status()["healthy"].clone()),
+        (6, true.into())
+    );
 
     site.configure("", "");
     signal(updater.pid(), Signal::SIGHUP);

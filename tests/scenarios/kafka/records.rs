@@ -12,8 +12,12 @@ use crate::harness::*;
 /// One broker for the tests that leave it as it is, for as long as any of them runs.
 pub fn broker() -> Arc<Broker> {
     static SHARED: Mutex<Weak<Broker>> = Mutex::new(Weak::new());
-    let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let broker = shared.upgrade().unwrap_or_else(|| Arc::new(Broker::start()));
+    let mut shared = SHARED
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    let broker = shared
+        .upgrade()
+        .unwrap_or_else(|| Arc::new(Broker::start()));
     *shared = Arc::downgrade(&broker);
     broker
 }
@@ -35,7 +39,10 @@ fn records_from_kcat_block_and_unblock_and_bad_ones_do_no_harm() {
     let (site, mut updater) = host(&broker, "kcat");
     let nginx = Nginx::plain(&site);
     let send = |partition: &str, lines: &str| {
-        broker.kcat(&["-P", "-t", "kcat", "-p", partition, "-K", "\t", "-Z"], lines)
+        broker.kcat(
+            &["-P", "-t", "kcat", "-p", partition, "-K", "\t", "-Z"],
+            lines,
+        )
     };
     send("0", "203.0.113.7\t{}\n203.0.113.7\t{}\ntoken:SECRET\t{}\n");
     send(
@@ -49,7 +56,10 @@ fn records_from_kcat_block_and_unblock_and_bad_ones_do_no_harm() {
         [403, 403, 200]
     );
     let expected = json!({"entry": "evil.example/kit", "action": "block", "source": "kafka", "reason": "ticket 88", "expires": null, "key": "incident", "partition": 1, "offset": 0});
-    assert_eq!(site.check("evil.example/kit/x")["matches"], json!([expected]));
+    assert_eq!(
+        site.check("evil.example/kit/x")["matches"],
+        json!([expected])
+    );
     assert!(site.is_blocked("token:SECRET"));
 
     send(
@@ -59,10 +69,18 @@ fn records_from_kcat_block_and_unblock_and_bad_ones_do_no_harm() {
     eventually("the stream goes on", || site.is_blocked("/after"));
     let source = site.source("kafka");
     assert_eq!(
-        (&source["skipped"], &source["entries"], &source["keys_with_bad_last_record"], &source["error"]),
+        (
+            &source["skipped"],
+            &source["entries"],
+            &source["keys_with_bad_last_record"],
+            &source["error"]
+        ),
         (&json!(5), &json!(6), &json!(4), &json!(null))
     );
-    assert_has(source["skipped_cause"].as_str().unwrap(), "partition 0, offset 7: invalid entry \"1.2.3\"");
+    assert_has(
+        source["skipped_cause"].as_str().unwrap(),
+        "partition 0, offset 7: invalid entry \"1.2.3\"",
+    );
     assert_has(&site.log(), "partition 0, offset 4: bad JSON");
     assert!(
         ["state/edge.db", "state/edge.db-wal", "updater.log"]
@@ -111,10 +129,16 @@ fn the_newest_of_a_keys_last_records_wins_also_in_added_partitions() {
     site.await_list(&["/new", "/resurfaces", "/tie"]);
     assert_eq!(site.check("/tie")["matches"][0]["key"], "/tie/");
     assert_eq!(
-        (&site.source("kafka")["keys_in_several_partitions"], &site.status()["healthy"]),
+        (
+            &site.source("kafka")["keys_in_several_partitions"],
+            &site.status()["healthy"]
+        ),
         (&json!(3), &json!(true))
     );
-    assert_eq!(host(&broker, "spread").0.source("kafka")["digest"], site.source("kafka")["digest"]);
+    assert_eq!(
+        host(&broker, "spread").0.source("kafka")["digest"],
+        site.source("kafka")["digest"]
+    );
 }
 
 #[test]
@@ -125,12 +149,21 @@ fn every_codec_is_read_and_only_committed_transactions() {
     for codec in ["gzip", "lz4", "snappy", "zstd"] {
         broker
             .producer("codecs", &[("compression.type", codec)])
-            .send(&format!("/{codec}"), Some(&json!({"meta": "a".repeat(2000)}).to_string()));
+            .send(
+                &format!("/{codec}"),
+                Some(&json!({"meta": "a".repeat(2000)}).to_string()),
+            );
     }
-    let (producer, patience) =
-        (broker.producer("codecs", &[("transactional.id", "test")]), Duration::from_secs(60));
+    let (producer, patience) = (
+        broker.producer("codecs", &[("transactional.id", "test")]),
+        Duration::from_secs(60),
+    );
     producer.inner.init_transactions(patience).unwrap();
-    for (key, commits) in [("/aborted", false), ("/committed", true), ("/aborted/last", false)] {
+    for (key, commits) in [
+        ("/aborted", false),
+        ("/committed", true),
+        ("/aborted/last", false),
+    ] {
         producer.inner.begin_transaction().unwrap();
         producer.send(key, Some("{}"));
         if commits {
@@ -157,17 +190,24 @@ fn a_new_host_passes_through_no_withdrawn_ban() {
     producer.send("/withdrawn", Some("{}"));
     // With such reasons, more than one batch.
     let value = json!({"reason": "r".repeat(1000)}).to_string();
-    (0..40_000)
-        .for_each(|number| producer.queue(number % 2, None, Some(&format!("/{number}")), Some(&value)));
+    (0..40_000).for_each(|number| {
+        producer.queue(number % 2, None, Some(&format!("/{number}")), Some(&value))
+    });
     producer.send("/withdrawn", None);
     let (site, _updater) = Site::running(&broker.zone("history"));
     eventually("the zone is ready", || {
         let status = site.status();
-        assert_eq!(status["entries"], if status["ready"] == true { 40_000 } else { 0 });
+        assert_eq!(
+            status["entries"],
+            if status["ready"] == true { 40_000 } else { 0 }
+        );
         status["ready"] == true
     });
     assert_eq!(
-        (site.status()["generation"].clone(), site.is_blocked("/withdrawn")),
+        (
+            site.status()["generation"].clone(),
+            site.is_blocked("/withdrawn")
+        ),
         (json!(2), false),
         "one change after the empty map"
     );
@@ -179,7 +219,9 @@ fn commands_publish_as_java_would_and_need_no_updater() {
     let (site, _updater) = Site::running(&broker.zone("fleet"));
     let operator = Site::new(&broker.zone("fleet"));
     assert_has(&operator.cli("add --kafka /a").error(), "create-topic");
-    eventually("the missing topic shows", || site.error_of("kafka").contains("does not exist"));
+    eventually("the missing topic shows", || {
+        site.error_of("kafka").contains("does not exist")
+    });
     assert!(!broker.topics().contains(&"fleet".to_owned()));
     assert_has(&operator.ok("create-topic --partitions 5"), "created");
     assert_has(&operator.ok("create-topic"), "exists already");
@@ -190,23 +232,58 @@ fn commands_publish_as_java_would_and_need_no_updater() {
 
     let entries: Vec<_> = (0..20).map(|number| format!("/{number}")).collect();
     operator
-        .cli_with(&["add", "--kafka", "--file", "-", "--ttl", "1h", "token:SECRET"], entries.join("\n"))
+        .cli_with(
+            &[
+                "add",
+                "--kafka",
+                "--file",
+                "-",
+                "--ttl",
+                "1h",
+                "token:SECRET",
+            ],
+            entries.join("\n"),
+        )
         .ok();
-    let lines: String = entries.iter().map(|entry| format!("{entry}\t{{\"reason\":\"java\"}}\n")).collect();
-    broker.tool("ConsoleProducer", &["--topic", "fleet", "--property", "parse.key=true"], &lines);
-    eventually("Java's records replace them", || site.ok("list --json").matches("java").count() == 20);
+    let lines: String = entries
+        .iter()
+        .map(|entry| format!("{entry}\t{{\"reason\":\"java\"}}\n"))
+        .collect();
+    broker.tool(
+        "ConsoleProducer",
+        &["--topic", "fleet", "--property", "parse.key=true"],
+        &lines,
+    );
+    eventually("Java's records replace them", || {
+        site.ok("list --json").matches("java").count() == 20
+    });
     assert_eq!(site.source("kafka")["keys_in_several_partitions"], 0);
-    assert!(!broker.kcat(&["-C", "-t", "fleet", "-e", "-K", " "], "").contains("SECRET"));
-    operator.ok(&format!("remove --kafka token:SECRET {}", entries.join(" ")));
+    assert!(
+        !broker
+            .kcat(&["-C", "-t", "fleet", "-e", "-K", " "], "")
+            .contains("SECRET")
+    );
+    operator.ok(&format!(
+        "remove --kafka token:SECRET {}",
+        entries.join(" ")
+    ));
     site.await_list(&[]);
 
     let producer = broker.producer("fleet", &[]);
     (0..)
-        .zip(["203.0.113.7", "203.0.113.7", "203.000.113.007", "203.0.113.7/32"])
+        .zip([
+            "203.0.113.7",
+            "203.0.113.7",
+            "203.000.113.007",
+            "203.0.113.7/32",
+        ])
         .for_each(|(partition, key)| producer.queue(partition, None, Some(key), Some("{}")));
     producer.flush();
     operator.ok("add --kafka --key incident --ttl 1h --reason why 203.0.113.7 /x /y");
-    assert_has(&operator.ok("remove --kafka 203.0.113.7"), "still held under key \"incident\"");
+    assert_has(
+        &operator.ok("remove --kafka 203.0.113.7"),
+        "still held under key \"incident\"",
+    );
     eventually("only the group holds it", || {
         site.check("203.0.113.7")["matches"]
             .as_array()
@@ -218,16 +295,24 @@ fn commands_publish_as_java_would_and_need_no_updater() {
     let before = site.check("/x")["matches"][0].clone();
     operator.ok("remove --kafka --key incident 203.0.113.7");
     site.await_list(&["/x", "/y"]);
-    assert!(["expires", "reason"].iter().all(|field| site.check("/x")["matches"][0][field] == before[field]));
+    assert!(
+        ["expires", "reason"]
+            .iter()
+            .all(|field| site.check("/x")["matches"][0][field] == before[field])
+    );
     operator.ok("remove --kafka --key incident");
     site.await_list(&[]);
     operator.ok("add --kafka --key /name /member");
     operator.ok("remove --kafka /name");
     operator.ok("add --kafka /later");
     site.await_list(&["/later", "/member"]);
-    let huge: String = (0..100_000).map(|number| format!("/too/many/{number}\n")).collect();
+    let huge: String = (0..100_000)
+        .map(|number| format!("/too/many/{number}\n"))
+        .collect();
     assert_has(
-        &operator.cli_with(&["add", "--kafka", "--key", "huge", "--file", "-"], huge).error(),
+        &operator
+            .cli_with(&["add", "--kafka", "--key", "huge", "--file", "-"], huge)
+            .error(),
         "too large",
     );
 }

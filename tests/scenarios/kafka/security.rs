@@ -23,8 +23,10 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
             certify("edge")
         ))
         .ok();
-    let (home, [tls, mutual, sasl]) =
-        (broker.home.path("").display().to_string(), [(); 3].map(|()| free_port()));
+    let (home, [tls, mutual, sasl]) = (
+        broker.home.path("").display().to_string(),
+        [(); 3].map(|()| free_port()),
+    );
     let jaas = |module: &str, users: &str| {
         format!("sasl.jaas.config=org.apache.kafka.common.security.{module} required {users};")
     };
@@ -59,7 +61,9 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
         let principals = users.iter().flat_map(|user| ["--allow-principal", user]);
         broker.tool(
             "AclCommand",
-            &principals.chain(["--add", "--topic", "guarded", "--operation", operation]).collect::<Vec<_>>(),
+            &principals
+                .chain(["--add", "--topic", "guarded", "--operation", operation])
+                .collect::<Vec<_>>(),
             "",
         );
     };
@@ -73,8 +77,9 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
         site.write("password", "hush\n");
         site
     };
-    let trusting =
-        |protocol: &str| format!("'security.protocol' = '{protocol}'\n'ssl.ca.location' = '{home}ca.pem'\n");
+    let trusting = |protocol: &str| {
+        format!("'security.protocol' = '{protocol}'\n'ssl.ca.location' = '{home}ca.pem'\n")
+    };
     let login = |mechanism: &str, user: &str, password: &str| {
         site(
             sasl,
@@ -86,18 +91,35 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
     };
     let from_file = "{ file = 'password' }";
     login("PLAIN", "writer", from_file).ok("add --kafka /secured");
-    assert_has(&login("PLAIN", "reader", from_file).cli("add --kafka /no").error(), "allows Write");
-    assert_has(&login("PLAIN", "writer", from_file).cli("remove --kafka /secured").error(), "allows Read");
+    assert_has(
+        &login("PLAIN", "reader", from_file)
+            .cli("add --kafka /no")
+            .error(),
+        "allows Write",
+    );
+    assert_has(
+        &login("PLAIN", "writer", from_file)
+            .cli("remove --kafka /secured")
+            .error(),
+        "allows Read",
+    );
 
-    let certificate =
-        format!("'ssl.certificate.location' = '{home}edge.pem'\n'ssl.key.location' = '{home}edge.key'");
+    let certificate = format!(
+        "'ssl.certificate.location' = '{home}edge.pem'\n'ssl.key.location' = '{home}edge.key'"
+    );
     let cases = [
         (site(tls, &trusting("ssl")), ""),
         (site(mutual, &(trusting("ssl") + &certificate)), ""),
         (login("PLAIN", "reader", from_file), ""),
-        (login("SCRAM-SHA-512", "reader", "{ env = 'KAFKA_PASSWORD' }"), ""),
+        (
+            login("SCRAM-SHA-512", "reader", "{ env = 'KAFKA_PASSWORD' }"),
+            "",
+        ),
         (login("PLAIN", "reader", "'WRONG'"), "authentication failed"),
-        (login("SCRAM-SHA-512", "reader", "'WRONG'"), "authentication failed"),
+        (
+            login("SCRAM-SHA-512", "reader", "'WRONG'"),
+            "authentication failed",
+        ),
         (login("PLAIN", "stranger", from_file), "not authorized"),
         (login("PLAIN", "writer", from_file), "allows Read"),
         (site(tls, "'security.protocol' = 'ssl'"), "certificate"),
@@ -108,11 +130,22 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
         .map(|(site, _)| site.start_with(site.command(&["run"]).env("KAFKA_PASSWORD", "hush")));
     for (site, complaint) in &cases {
         eventually(complaint, || {
-            site.error_of("kafka").contains(complaint) && site.status()["healthy"] == complaint.is_empty()
+            site.error_of("kafka").contains(complaint)
+                && site.status()["healthy"] == complaint.is_empty()
         });
-        site.await_list(if complaint.is_empty() { &["/secured"] } else { &[] });
-        assert!(["hush", "WRONG"].iter().all(|secret| !(site.log() + &site.ok("status")).contains(secret)));
+        site.await_list(if complaint.is_empty() {
+            &["/secured"]
+        } else {
+            &[]
+        });
+        assert!(
+            ["hush", "WRONG"]
+                .iter()
+                .all(|secret| !(site.log() + &site.ok("status")).contains(secret))
+        );
     }
     allow(&["User:stranger", "User:writer"], "Read");
-    cases[6..8].iter().for_each(|(site, _)| site.await_list(&["/secured"]));
+    cases[6..8]
+        .iter()
+        .for_each(|(site, _)| site.await_list(&["/secured"]));
 }

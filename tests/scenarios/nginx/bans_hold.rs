@@ -36,7 +36,11 @@ fn assert_bans_hold(http: &str, cases: &[(&str, &str, u16)]) {
             .exchange(<Client>::request_text(BANNED, "site.example", target, headers).as_bytes())
             .unwrap();
         assert_eq!(
-            (response.status, response.header("location"), response.header("www-authenticate")),
+            (
+                response.status,
+                response.header("location"),
+                response.header("www-authenticate")
+            ),
             (403, None, None),
             "{target}"
         );
@@ -44,7 +48,11 @@ fn assert_bans_hold(http: &str, cases: &[(&str, &str, u16)]) {
     }
     assert_eq!(site.read("upstream.log"), "");
     for (target, headers, status) in cases {
-        assert_eq!(nginx.get_with(CLEAN, target, headers).status, *status, "{target}");
+        assert_eq!(
+            nginx.get_with(CLEAN, target, headers).status,
+            *status,
+            "{target}"
+        );
     }
 }
 
@@ -163,7 +171,11 @@ fn when_a_request_leaves_a_location_before_its_access_phase() {
             location @busy { return 200 busy; } }",
     );
     for target in ["/front", "/limited", "/limited"] {
-        assert_eq!([nginx.status(BANNED, target), nginx.status(CLEAN, target)], [403, 200], "{target}");
+        assert_eq!(
+            [nginx.status(BANNED, target), nginx.status(CLEAN, target)],
+            [403, 200],
+            "{target}"
+        );
     }
 }
 
@@ -178,10 +190,25 @@ fn when_nginx_rejects_a_request_before_its_phases() {
     for port in ['a', 'b'] {
         let mut client = nginx.client_of(port);
         // The same length, in the same buffer, as a request that passed.
-        assert_eq!(client.exchange(b"GET   /abcdef HTTP/1.1\r\nHost: x\r\n\r\n").unwrap().status, 200);
-        assert_eq!(client.exchange(b"TRACE /banned HTTP/1.1\r\nHost: x\r\n\r\n").unwrap().status, 403);
+        assert_eq!(
+            client
+                .exchange(b"GET   /abcdef HTTP/1.1\r\nHost: x\r\n\r\n")
+                .unwrap()
+                .status,
+            200
+        );
+        assert_eq!(
+            client
+                .exchange(b"TRACE /banned HTTP/1.1\r\nHost: x\r\n\r\n")
+                .unwrap()
+                .status,
+            403
+        );
     }
-    assert_eq!(nginx.client().exchange(b"nonsense\r\n\r\n").unwrap().status, 400);
+    assert_eq!(
+        nginx.client().exchange(b"nonsense\r\n\r\n").unwrap().status,
+        400
+    );
 }
 
 #[test]
@@ -193,7 +220,13 @@ fn a_locations_realip_does_not_outlast_an_early_check() {
         location /trusting { set_real_ip_from 127.0.0.1; allow 10.0.0.1; deny all; empty_gif; }
         location @inner { allow 10.0.0.1; deny all; try_files /static.html =404; } }";
     let nginx = NginxSetup::new(&site, http).start();
-    assert_eq!([nginx.status("10.0.0.1", "/early"), nginx.status("10.0.0.1", "/again")], [403, 200]);
+    assert_eq!(
+        [
+            nginx.status("10.0.0.1", "/early"),
+            nginx.status("10.0.0.1", "/again")
+        ],
+        [403, 200]
+    );
 }
 
 #[test]
@@ -204,15 +237,28 @@ fn the_url_is_the_one_the_client_sent() {
         "bloom_blocklist edge; merge_slashes off; server { listen @a; server_name evil.example;
             location /banned { rewrite ^ /fine last; } location /to { rewrite ^ /banned/x break; empty_gif; } location / { empty_gif; } }",
     );
-    for (target, status) in [("/banned", 403), ("//banned", 403), ("/x/../banned//../y", 403), ("/to", 200)] {
+    for (target, status) in [
+        ("/banned", 403),
+        ("//banned", 403),
+        ("/x/../banned//../y", 403),
+        ("/to", 200),
+    ] {
         assert_eq!(nginx.status(CLEAN, target), status, "{target}");
     }
     let without_host = |target: &str| {
-        nginx.client().exchange(format!("GET {target} HTTP/1.0\r\n\r\n").as_bytes()).unwrap().status
+        nginx
+            .client()
+            .exchange(format!("GET {target} HTTP/1.0\r\n\r\n").as_bytes())
+            .unwrap()
+            .status
     };
     assert_eq!((without_host("/banned"), without_host("/")), (403, 200));
     site.ok("add evil.example");
-    assert_eq!(without_host("/"), 403, "with no Host, $host is the server's name");
+    assert_eq!(
+        without_host("/"),
+        403,
+        "with no Host, $host is the server's name"
+    );
 }
 
 #[test]
@@ -247,13 +293,20 @@ fn an_error_page_is_served_once_and_counted_once() {
             );
             let head = client
                 .exchange(
-                    format!("HEAD {target} HTTP/1.1\r\nHost: x\r\nX-Real-IP: {BANNED}\r\n\r\n").as_bytes(),
+                    format!("HEAD {target} HTTP/1.1\r\nHost: x\r\nX-Real-IP: {BANNED}\r\n\r\n")
+                        .as_bytes(),
                 )
                 .unwrap();
             assert_eq!(head.status, 403);
         }
-        assert_eq!(nginx.metric("checks_total{zone=\"edge\",result=\"rejected\"}"), 8);
-        assert_eq!(nginx.metric("checks_total{zone=\"edge\",result=\"passed\"}"), 0);
+        assert_eq!(
+            nginx.metric("checks_total{zone=\"edge\",result=\"rejected\"}"),
+            8
+        );
+        assert_eq!(
+            nginx.metric("checks_total{zone=\"edge\",result=\"passed\"}"),
+            0
+        );
         assert_eq!(site.read("upstream.log"), "");
         eventually("the upstream has logged", || {
             site.read("page.log").lines().count() == if page == "/page" { 8 } else { 0 }
@@ -298,7 +351,10 @@ fn with_realip_in_a_location_or_by_proxy_protocol_and_on_any_listener() {
     )
     .start();
     for target in ["/plain", "/text", "/moved"] {
-        assert!(nginx.status(BANNED, target) == 403 && nginx.status(CLEAN, target) < 400, "{target}");
+        assert!(
+            nginx.status(BANNED, target) == 403 && nginx.status(CLEAN, target) < 400,
+            "{target}"
+        );
     }
     assert_eq!(
         nginx.get(CLEAN, "/text").body,
@@ -307,10 +363,20 @@ fn with_realip_in_a_location_or_by_proxy_protocol_and_on_any_listener() {
     );
     for (client, status) in [(BANNED, 403), (CLEAN, 200)] {
         let request = format!("PROXY TCP4 {client} 127.0.0.1 1000 80\r\nGET / HTTP/1.0\r\n\r\n");
-        assert_eq!(nginx.client_of('b').exchange(request.as_bytes()).unwrap().status, status);
+        assert_eq!(
+            nginx
+                .client_of('b')
+                .exchange(request.as_bytes())
+                .unwrap()
+                .status,
+            status
+        );
     }
     let mut unix = Client(BufReader::new(UnixStream::connect(socket).unwrap()));
-    assert_eq!(["/", "/banned"].map(|target| unix.get(CLEAN, "x", target).unwrap().status), [200, 403]);
+    assert_eq!(
+        ["/", "/banned"].map(|target| unix.get(CLEAN, "x", target).unwrap().status),
+        [200, 403]
+    );
 
     let mut mapped = Client::connect(dual_stack);
     assert_eq!(mapped.get(CLEAN, "x", "/").unwrap().status, 200);
@@ -333,12 +399,21 @@ fn on_an_http2_connection_opened_before_the_ban() {
                 location /slash/ {{ proxy_pass http://@u; }} location /page {{ proxy_pass http://@u; }} }} {UPSTREAM}"
         ),
     );
-    let (mut connection, targets) =
-        (Http2::connect(nginx.setup.port('a')), ["/plain", "/text", "/moved", "/slash"]);
-    assert_eq!(targets.map(|target| connection.get(CLEAN, target).0), [200, 200, 302, 301]);
+    let (mut connection, targets) = (
+        Http2::connect(nginx.setup.port('a')),
+        ["/plain", "/text", "/moved", "/slash"],
+    );
+    assert_eq!(
+        targets.map(|target| connection.get(CLEAN, target).0),
+        [200, 200, 302, 301]
+    );
     site.ok(&format!("add {CLEAN}"));
     targets.iter().for_each(|target| {
-        assert_eq!(connection.get(CLEAN, target), (403, "proxied page".to_owned()), "{target}")
+        assert_eq!(
+            connection.get(CLEAN, target),
+            (403, "proxied page".to_owned()),
+            "{target}"
+        )
     });
     site.ok(&format!("remove {CLEAN}"));
     assert_eq!(connection.get(CLEAN, "/text"), (200, "secret".to_owned()));

@@ -20,19 +20,39 @@ fn wrong_directives_are_refused() {
         ("bloom_blocklist_match $x other;", "unknown zone \"other\""),
         ("bloom_blocklist_zone edge;", "duplicate zone \"edge\""),
         ("bloom_blocklist_zone ../x;", "invalid name \"../x\""),
-        ("bloom_blocklist_zone other size=1m;", "invalid parameter \"size=1m\""),
-        ("bloom_blocklist edge dryrun;", "invalid parameter \"dryrun\""),
+        (
+            "bloom_blocklist_zone other size=1m;",
+            "invalid parameter \"size=1m\"",
+        ),
+        (
+            "bloom_blocklist edge dryrun;",
+            "invalid parameter \"dryrun\"",
+        ),
         ("bloom_blocklist edge url url=$uri;", "duplicate parameter"),
         ("bloom_blocklist edge token;", "needs a value"),
-        ("bloom_blocklist edge status=200;", "status \"200\" must be between 400 and 599"),
-        ("bloom_blocklist off dry_run;", "invalid parameter \"dry_run\""),
-        ("bloom_blocklist_match x edge;", "invalid variable name \"x\""),
-        ("bloom_blocklist_match $x edge dry_run;", "invalid parameter \"dry_run\""),
+        (
+            "bloom_blocklist edge status=200;",
+            "status \"200\" must be between 400 and 599",
+        ),
+        (
+            "bloom_blocklist off dry_run;",
+            "invalid parameter \"dry_run\"",
+        ),
+        (
+            "bloom_blocklist_match x edge;",
+            "invalid variable name \"x\"",
+        ),
+        (
+            "bloom_blocklist_match $x edge dry_run;",
+            "invalid parameter \"dry_run\"",
+        ),
         ("bloom_blocklist_log_level loud;", "invalid value \"loud\""),
     ] {
         assert_refused(NginxSetup::with_zone(&site, http), message);
     }
-    NginxSetup::new(&site, "log_format x $bloom_blocklist_status;").test().ok();
+    NginxSetup::new(&site, "log_format x $bloom_blocklist_status;")
+        .test()
+        .ok();
 }
 
 #[test]
@@ -62,7 +82,11 @@ fn each_kind_of_bad_map_says_how_to_mend_it() {
     .unwrap();
     assert_refused(
         setup(),
-        if is_root { "worker user \"www-data\"; set group = \"www-data\"" } else { "Permission denied" },
+        if is_root {
+            "worker user \"www-data\"; set group = \"www-data\""
+        } else {
+            "Permission denied"
+        },
     );
 }
 
@@ -76,7 +100,9 @@ fn a_failed_reload_leaves_the_old_workers_serving() {
     nginx.setup.http += "bloom_blocklist_zone missing path=run/missing.map;";
     nginx.setup.write();
     nginx.signal(Signal::SIGHUP);
-    eventually("the reload fails", || site.read("error.log").contains("missing.map"));
+    eventually("the reload fails", || {
+        site.read("error.log").contains("missing.map")
+    });
     assert_eq!(nginx.workers(), workers);
     nginx.kill_workers();
     site.ok("add 203.0.113.8");
@@ -97,13 +123,18 @@ fn a_worker_that_starts_after_a_failed_reload_has_its_own_filters() {
     );
     for (old, new, status) in [(zone, "", 403), ("", zone, 200)] {
         site.write("error.log", "");
-        let mut nginx =
-            NginxSetup::new(&site, &format!("{old} server {{ listen @a; return 200 text; }}")).start();
+        let mut nginx = NginxSetup::new(
+            &site,
+            &format!("{old} server {{ listen @a; return 200 text; }}"),
+        )
+        .start();
         nginx.expects_alerts = true;
         nginx.setup.http = format!("{new} server {{ listen {}; }}", taken.local_addr().unwrap());
         nginx.setup.write();
         nginx.signal(Signal::SIGHUP);
-        eventually("the reload fails", || site.read("error.log").contains("still could not bind"));
+        eventually("the reload fails", || {
+            site.read("error.log").contains("still could not bind")
+        });
         nginx.kill_workers();
         assert_eq!(nginx.status("192.0.2.1", "/banned"), status);
     }
@@ -115,8 +146,14 @@ fn an_optional_zone_passes_requests_until_its_map_appears() {
     let http = "bloom_blocklist_zone edge path=run/edge.map optional; set_real_ip_from 127.0.0.1; bloom_blocklist edge;
         server { listen @a; add_header X-Status $bloom_blocklist_status always; location / { empty_gif; } }";
     let nginx = NginxSetup::new(&site, http).start();
-    assert_eq!(nginx.get("203.0.113.7", "/").header("x-status"), Some("UNAVAILABLE"));
+    assert_eq!(
+        nginx.get("203.0.113.7", "/").header("x-status"),
+        Some("UNAVAILABLE")
+    );
     let _updater = site.start();
     site.ok("add 203.0.113.7");
-    assert_eq!(nginx.get("203.0.113.7", "/").header("x-status"), Some("REJECTED"));
+    assert_eq!(
+        nginx.get("203.0.113.7", "/").header("x-status"),
+        Some("REJECTED")
+    );
 }

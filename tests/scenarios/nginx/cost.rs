@@ -14,22 +14,34 @@ fn a_request_makes_no_system_call_of_the_modules() {
     setup.workers = 1;
     let nginx = setup.start();
     let (mut client, mut strace) = (nginx.client(), Command::new("strace"));
-    let mut strace =
-        Process::spawn(strace.args(["-p", &nginx.workers()[0].to_string()]), &site.path("calls"));
+    let mut strace = Process::spawn(
+        strace.args(["-p", &nginx.workers()[0].to_string()]),
+        &site.path("calls"),
+    );
     eventually("strace is attached", || {
         client.get("192.0.2.1", "x", "/").is_ok() && site.read("calls").contains("writev")
     });
-    for (address, path) in
-        [("192.0.2.1", "/%61?b"), ("203.0.113.7", "/"), ("192.0.2.1", "/banned")].repeat(300)
+    for (address, path) in [
+        ("192.0.2.1", "/%61?b"),
+        ("203.0.113.7", "/"),
+        ("192.0.2.1", "/banned"),
+    ]
+    .repeat(300)
     {
         client.get(address, "x", path).unwrap();
     }
     strace.stop(Signal::SIGINT);
     let calls = site.read("calls");
-    let mut counts = calls.lines().filter_map(|line| Some(line.split_once('(')?.0)).counts();
+    let mut counts = calls
+        .lines()
+        .filter_map(|line| Some(line.split_once('(')?.0))
+        .counts();
     assert!(counts["writev"] >= 900);
     counts.retain(|call, _| !["writev", "recvfrom", "epoll_wait", "epoll_pwait"].contains(call));
-    assert!(counts.values().sum::<usize>() < 100, "only the timer may look at the path: {counts:?}");
+    assert!(
+        counts.values().sum::<usize>() < 100,
+        "only the timer may look at the path: {counts:?}"
+    );
 }
 
 /// In HTTP/2 a repeated header line costs the client one byte.
@@ -58,12 +70,23 @@ fn repeated_header_lines_do_not_repeat_the_work_on_a_url() {
         let lines = [&user_agent[..], &vec![again; repeats]].concat();
         for (start, status) in [("/admin", 403), ("/other", 200)] {
             let path = format!("{start}{}//../b", "/a".repeat(3000));
-            assert_eq!(Http2::connect(nginx.setup.port('a')).get_with("192.0.2.1", &path, &lines).0, status);
+            assert_eq!(
+                Http2::connect(nginx.setup.port('a'))
+                    .get_with("192.0.2.1", &path, &lines)
+                    .0,
+                status
+            );
         }
         drop(nginx);
         let counts = site.read("counts.log");
-        let count = counts.lines().find_map(|line| line.strip_prefix(&worker)).expect(&counts);
-        count.replace(|c: char| !c.is_ascii_digit(), "").parse::<i64>().unwrap()
+        let count = counts
+            .lines()
+            .find_map(|line| line.strip_prefix(&worker))
+            .expect(&counts);
+        count
+            .replace(|c: char| !c.is_ascii_digit(), "")
+            .parse::<i64>()
+            .unwrap()
     };
     let for_each_line = (instructions(400) - instructions(0)) / 800;
     assert!(for_each_line < 5000, "{for_each_line} instructions");

@@ -8,7 +8,9 @@ use itertools::Itertools;
 use crate::harness::*;
 
 fn addresses(numbers: std::ops::Range<u32>) -> Vec<String> {
-    numbers.map(|number| Ipv4Addr::from_bits(0xc612_0000 + number).to_string()).collect()
+    numbers
+        .map(|number| Ipv4Addr::from_bits(0xc612_0000 + number).to_string())
+        .collect()
 }
 
 fn mapped_maps(pid: u32) -> usize {
@@ -45,7 +47,10 @@ fn the_next_request_on_any_worker_sees_a_change_also_when_the_map_grows() {
         }
         sizes.push(fs::metadata(site.path("run/edge.map")).unwrap().len());
     }
-    assert!((5..20).contains(&sizes.iter().dedup().count()), "most changes are made in place: {sizes:?}");
+    assert!(
+        (5..20).contains(&sizes.iter().dedup().count()),
+        "most changes are made in place: {sizes:?}"
+    );
 }
 
 #[test]
@@ -57,16 +62,25 @@ fn the_last_list_stays_when_the_updater_and_the_map_are_gone() {
     updater.stop(Signal::SIGKILL);
     fs::remove_dir_all(site.path("run")).unwrap();
     site.write("run/edge.map", "rubbish");
-    eventually("the failure is counted", || nginx.metric("map_open_failures_total{zone=\"edge\"}") > 0);
+    eventually("the failure is counted", || {
+        nginx.metric("map_open_failures_total{zone=\"edge\"}") > 0
+    });
     assert_eq!(nginx.status("203.0.113.7", "/"), 403);
     nginx.kill_workers();
 
     assert_eq!(nginx.status("203.0.113.7", "/"), 403);
 
     let _updater = site.start();
-    site.change(&["203.0.113.7".into()], &["203.0.113.8".into()], None).unwrap();
+    site.change(&["203.0.113.7".into()], &["203.0.113.8".into()], None)
+        .unwrap();
     (0..10).for_each(|_| {
-        assert_eq!([nginx.status("203.0.113.7", "/"), nginx.status("203.0.113.8", "/")], [200, 403])
+        assert_eq!(
+            [
+                nginx.status("203.0.113.7", "/"),
+                nginx.status("203.0.113.8", "/")
+            ],
+            [200, 403]
+        )
     });
 }
 
@@ -79,11 +93,16 @@ fn a_deleted_run_directory_is_filled_again() {
         if round == 0 {
             fs::remove_dir_all(site.path("gone0")).unwrap();
         }
-        eventually("commands are taken again", || site.cli(&format!("add {client}")).code == 0);
+        eventually("commands are taken again", || {
+            site.cli(&format!("add {client}")).code == 0
+        });
         assert_eq!(nginx.status(client, "/"), 403);
     }
     assert_has(&site.log(), "was deleted or replaced");
-    assert_has(&site.cli("run").error(), "another updater is already running");
+    assert_has(
+        &site.cli("run").error(),
+        "another updater is already running",
+    );
 }
 
 #[test]
@@ -92,11 +111,20 @@ fn a_reload_touches_no_more_of_a_large_map_than_of_a_small_one() {
     let nginx = Nginx::plain(&site);
     let resident = || {
         nginx.reload();
-        nginx.workers().into_iter().chain(nginx.master()).map(|pid| memory(pid, "VmRSS")).max().unwrap()
+        nginx
+            .workers()
+            .into_iter()
+            .chain(nginx.master())
+            .map(|pid| memory(pid, "VmRSS"))
+            .max()
+            .unwrap()
     };
     let small = resident();
-    site.change(&[], &addresses(0..scale(1_000_000, 10_000_000)), None).unwrap();
-    assert!(site.status()["map_bytes"].as_u64().unwrap() > 15 << 20 && resident() < small + (5 << 20));
+    site.change(&[], &addresses(0..scale(1_000_000, 10_000_000)), None)
+        .unwrap();
+    assert!(
+        site.status()["map_bytes"].as_u64().unwrap() > 15 << 20 && resident() < small + (5 << 20)
+    );
 }
 
 #[test]
@@ -155,7 +183,8 @@ fn valgrind_finds_no_error_and_nothing_leaks_through_reloads_and_moves() {
     assert_has(&report, "ERROR SUMMARY");
     // nginx has findings of its own, such as the padding that it sends between its processes.
     let findings = report.split("== \n").filter(|finding| {
-        finding.contains("Invalid ") || finding.contains("bloom_blocklist") && finding.contains(" at 0x")
+        finding.contains("Invalid ")
+            || finding.contains("bloom_blocklist") && finding.contains(" at 0x")
     });
     assert_eq!(findings.collect_vec(), [""; 0]);
 }

@@ -8,7 +8,9 @@ use crate::harness::*;
 
 fn answer(port: u16, client: &str) -> String {
     let (mut stream, mut answer) = (Client::connect(port).0.into_inner(), String::new());
-    stream.write_all(format!("PROXY TCP4 {client} 127.0.0.1 1000 80\r\n").as_bytes()).unwrap();
+    stream
+        .write_all(format!("PROXY TCP4 {client} 127.0.0.1 1000 80\r\n").as_bytes())
+        .unwrap();
     let _ = stream.read_to_string(&mut answer);
     answer
 }
@@ -18,8 +20,10 @@ fn tcp_and_udp_are_checked_whichever_module_is_loaded_first() {
     for stream_first in [true, false] {
         let (site, _updater) = Site::running("");
         site.ok("add 203.0.113.7");
-        let mut setup =
-            NginxSetup::new(&site, "server { listen @m; location / { bloom_blocklist_metrics; } }");
+        let mut setup = NginxSetup::new(
+            &site,
+            "server { listen @m; location / { bloom_blocklist_metrics; } }",
+        );
         setup.stream_first = stream_first;
         setup.main = "stream { bloom_blocklist_zone edge path=run/edge.map; set_real_ip_from 127.0.0.1; bloom_blocklist edge;
             bloom_blocklist_match $listed edge address=$proxy_protocol_addr;
@@ -32,7 +36,9 @@ fn tcp_and_udp_are_checked_whichever_module_is_loaded_first() {
         let nginx = setup.start();
         let port = |name| nginx.setup.port(name);
         assert_eq!(answer(port('a'), "203.0.113.7"), "");
-        eventually("the refusal is logged", || site.read("stream.log") == "403 REJECTED 203.0.113.7\n");
+        eventually("the refusal is logged", || {
+            site.read("stream.log") == "403 REJECTED 203.0.113.7\n"
+        });
         assert_eq!(site.read("upstream.log"), "");
         assert_eq!(answer(port('a'), "192.0.2.1"), "upstream");
         assert_eq!(
@@ -42,7 +48,9 @@ fn tcp_and_udp_are_checked_whichever_module_is_loaded_first() {
 
         let is_answered = |patience| {
             let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-            socket.set_read_timeout(Some(Duration::from_millis(patience))).unwrap();
+            socket
+                .set_read_timeout(Some(Duration::from_millis(patience)))
+                .unwrap();
             socket.send_to(b"ping", ("127.0.0.1", port('c'))).unwrap();
             socket.recv(&mut [0; 8]).is_ok()
         };
@@ -51,7 +59,12 @@ fn tcp_and_udp_are_checked_whichever_module_is_loaded_first() {
         assert!(!is_answered(300));
         let rejected = "checks_total{zone=\"edge\",result=\"rejected\"} 2\n";
         eventually("both refusals are counted", || {
-            nginx.client_of('m').get("192.0.2.1", "x", "/").unwrap().body.contains(rejected)
+            nginx
+                .client_of('m')
+                .get("192.0.2.1", "x", "/")
+                .unwrap()
+                .body
+                .contains(rejected)
         });
     }
 }
@@ -61,7 +74,8 @@ fn only_addresses_can_be_checked() {
     let (site, _updater) = Site::running("");
     let mut setup = NginxSetup::new(&site, "");
     setup.main =
-        "stream { bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge url; }".to_owned();
+        "stream { bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge url; }"
+            .to_owned();
     assert_has(&setup.test().err, "in stream only addresses can be checked");
 }
 
@@ -84,8 +98,16 @@ fn a_server_that_the_tls_name_chooses_runs_its_checks() {
     let nginx = setup.start();
     let address = format!("127.0.0.1:{}", nginx.setup.port('a'));
     run(
-        site.program("openssl").args(["s_client", "-connect", &address, "-servername", "checked.example"]),
+        site.program("openssl").args([
+            "s_client",
+            "-connect",
+            &address,
+            "-servername",
+            "checked.example",
+        ]),
         b"",
     );
-    eventually("the session is refused", || site.read("stream.log") == "403\n");
+    eventually("the session is refused", || {
+        site.read("stream.log") == "403\n"
+    });
 }

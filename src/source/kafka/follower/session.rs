@@ -49,11 +49,19 @@ impl<'a> Session<'a> {
         first: Survey,
         resync: bool,
     ) -> Result<Self> {
-        let stored = post.zone.sources().get(KAFKA).and_then(|source| source.kafka().cloned());
+        let stored = post
+            .zone
+            .sources()
+            .get(KAFKA)
+            .and_then(|source| source.kafka().cloned());
         let stored = stored.filter(|state| state.caught_up_at.is_some() && !resync);
         let (staging, mut state) = (stored.is_none(), stored.unwrap_or_default());
         let missed = reconcile(&mut state, &first, &surveyor.starts(&first)?);
-        let retention = if staging { None } else { surveyor.tombstone_retention() };
+        let retention = if staging {
+            None
+        } else {
+            surveyor.tombstone_retention()
+        };
         let now = Instant::now();
         let mut session = Self {
             post,
@@ -68,13 +76,27 @@ impl<'a> Session<'a> {
             refused_at: None,
             unlogged: (Counts::default(), now - Duration::from_secs(1)),
         };
-        if staging || post.zone.sources().get(STAGED).is_some_and(|staged| staged.entries > 0) {
+        if staging
+            || post
+                .zone
+                .sources()
+                .get(STAGED)
+                .is_some_and(|staged| staged.entries > 0)
+        {
             post.change(STAGED, Rebuild::IfNeeded, |change| {
                 change.restart_as(Kind::Staged(KafkaState::default()))
             })?;
         }
-        missed.filter(|_| !staging).into_iter().for_each(|why| session.note_missed(why));
-        if session.first.ends.iter().any(|(partition, end)| session.state.offsets[partition] < *end) {
+        missed
+            .filter(|_| !staging)
+            .into_iter()
+            .for_each(|why| session.note_missed(why));
+        if session
+            .first
+            .ends
+            .iter()
+            .any(|(partition, end)| session.state.offsets[partition] < *end)
+        {
             session.note_downtime();
         }
         session.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
@@ -87,10 +109,18 @@ impl<'a> Session<'a> {
         let mut intake = Intake::new(consumer, self.first.ends.clone(), self.post.to_string());
         let (mut ahead, mut may_have_markers) = (None, false);
         while !self.post.is_stopped() {
-            let Haul { inbox, heard, reached_an_end, caught_up, upset } =
-                ahead.take().unwrap_or_else(|| intake.gather());
+            let Haul {
+                inbox,
+                heard,
+                reached_an_end,
+                caught_up,
+                upset,
+            } = ahead.take().unwrap_or_else(|| intake.gather());
             let survey = self.health.state.lock().latest.clone();
-            if survey.as_ref().is_some_and(|survey| survey.topic != self.first.topic) {
+            if survey
+                .as_ref()
+                .is_some_and(|survey| survey.topic != self.first.topic)
+            {
                 return Ok(());
             }
             if heard && upset.is_none() && self.refused_at.is_none() {
@@ -117,7 +147,9 @@ impl<'a> Session<'a> {
                     self.commit(&inbox, 0..0, Rebuild::IfNeeded)?;
                     bail!("an offset is out of range");
                 }
-                Some(error) => return Err(client::explain_error(error, &self.config.topic, "Read")),
+                Some(error) => {
+                    return Err(client::explain_error(error, &self.config.topic, "Read"));
+                }
                 None => {}
             }
             self.log_changes();
@@ -145,7 +177,11 @@ impl<'a> Session<'a> {
         let mut passed = intake.positions();
         passed.retain(|(partition, position)| self.state.offsets.get(partition) < Some(position));
         self.state.offsets.extend(passed.iter().copied());
-        if passed.is_empty() { Ok(()) } else { self.commit(&Inbox::default(), 0..0, Rebuild::Never) }
+        if passed.is_empty() {
+            Ok(())
+        } else {
+            self.commit(&Inbox::default(), 0..0, Rebuild::Never)
+        }
     }
 
     fn note_missed(&mut self, why: String) {
@@ -160,8 +196,14 @@ impl<'a> Session<'a> {
 
     /// Called when there are unread records, among which compaction may have dropped a tombstone.
     fn note_downtime(&mut self) {
-        let away = self.state.caught_up_at.map_or(0, |at| clock::now().saturating_sub(at));
-        if self.retention.is_some_and(|retention| away > retention.as_secs().max(3)) {
+        let away = self
+            .state
+            .caught_up_at
+            .map_or(0, |at| clock::now().saturating_sub(at));
+        if self
+            .retention
+            .is_some_and(|retention| away > retention.as_secs().max(3))
+        {
             self.note_missed(format!(
                 "this host was behind for {}, longer than delete.retention.ms",
                 clock::span(away)
@@ -171,14 +213,21 @@ impl<'a> Session<'a> {
 
     fn commit(&mut self, inbox: &Inbox, records: Range<usize>, rebuild: Rebuild) -> Result<()> {
         let (now, mut next) = (self.post.zone.purge_time(), KafkaState::default());
-        let counts = self.post.change(if self.staging { STAGED } else { KAFKA }, rebuild, |change| {
-            next = self.state.clone();
-            inbox.advance(records.clone(), &mut next);
-            keys::apply(change, inbox.sorted(records.clone()), &mut next, now)?;
-            change.source.kind =
-                if self.staging { Kind::Staged(next.clone()) } else { Kind::Kafka(next.clone()) };
-            Ok(())
-        })?;
+        let counts = self.post.change(
+            if self.staging { STAGED } else { KAFKA },
+            rebuild,
+            |change| {
+                next = self.state.clone();
+                inbox.advance(records.clone(), &mut next);
+                keys::apply(change, inbox.sorted(records.clone()), &mut next, now)?;
+                change.source.kind = if self.staging {
+                    Kind::Staged(next.clone())
+                } else {
+                    Kind::Kafka(next.clone())
+                };
+                Ok(())
+            },
+        )?;
         (self.state, self.saved_at) = (next, Instant::now());
         if !self.staging {
             self.unlogged.0 += counts;
@@ -204,20 +253,33 @@ impl<'a> Session<'a> {
         }
         // Trying to build a larger map for each further record would take time in the list's size.
         *rebuild = Rebuild::Never;
-        self.note_missed(format!("the record at {} was refused: {error}", inbox.describe(records.start)));
+        self.note_missed(format!(
+            "the record at {} was refused: {error}",
+            inbox.describe(records.start)
+        ));
         inbox.advance(records.clone(), &mut self.state);
-        if records.end == inbox.len() { self.commit(inbox, 0..0, *rebuild) } else { Ok(()) }
+        if records.end == inbox.len() {
+            self.commit(inbox, 0..0, *rebuild)
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts the staged copy in the source's place, and says whether staging is over.
     fn adopt(&mut self, resync: &mut Option<Order>) -> Result<bool> {
-        if resync.is_none() && self.refused_at.is_some_and(|at| at.elapsed() < Duration::from_secs(10)) {
+        if resync.is_none()
+            && self
+                .refused_at
+                .is_some_and(|at| at.elapsed() < Duration::from_secs(10))
+        {
             return Ok(false);
         }
         self.state.caught_up_at = Some(self.first.at);
         self.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
         let sources = self.post.zone.sources();
-        let (Some(live), Some(staged)) = (sources.get(KAFKA), sources.get(STAGED)) else { return Ok(true) };
+        let (Some(live), Some(staged)) = (sources.get(KAFKA), sources.get(STAGED)) else {
+            return Ok(true);
+        };
         let outcome = if live.would_lose_most(staged.entries)
             && !resync.as_ref().is_some_and(|order| order.force)
         {
@@ -226,13 +288,20 @@ impl<'a> Session<'a> {
                 "the topic holds {now} entries, under half of this host's {before}; if that is right, run resync --force"
             ))
         } else {
-            self.post.change(KAFKA, Rebuild::IfNeeded, |change| change.adopt(STAGED))
+            self.post
+                .change(KAFKA, Rebuild::IfNeeded, |change| change.adopt(STAGED))
         };
         let outcome = outcome.map(|_| {
-            format!("{} entries, read from the start of the topic (before: {})", staged.entries, live.entries)
+            format!(
+                "{} entries, read from the start of the topic (before: {})",
+                staged.entries, live.entries
+            )
         });
         // A host with no list yet has nothing to go back to, so it reads on and tries again.
-        let waits = outcome.is_err() && live.kafka().is_some_and(|state| state.caught_up_at.is_none());
+        let waits = outcome.is_err()
+            && live
+                .kafka()
+                .is_some_and(|state| state.caught_up_at.is_none());
         match &outcome {
             Ok(report) => {
                 log::info!("{}: {report}", self.post);
@@ -244,18 +313,29 @@ impl<'a> Session<'a> {
             }
             Err(_) => {}
         }
-        resync.take().into_iter().zip([outcome]).for_each(|(order, outcome)| order.answer(outcome));
+        resync
+            .take()
+            .into_iter()
+            .zip([outcome])
+            .for_each(|(order, outcome)| order.answer(outcome));
         Ok(!waits)
     }
 
     /// Notes that the host is level, which bounds the downtime after a crash, and forgets spent keys.
     fn tend(&mut self, survey: &Survey) -> Result<()> {
         let level = |survey: &Survey| {
-            survey.ends.iter().all(|(partition, end)| self.state.offsets.get(partition) >= Some(end))
+            survey
+                .ends
+                .iter()
+                .all(|(partition, end)| self.state.offsets.get(partition) >= Some(end))
         };
         // On a busy topic the latest survey is ahead, and an earlier one is what can be reached.
         if level(&self.first) {
-            let reached = if level(survey) { survey.at } else { self.first.at };
+            let reached = if level(survey) {
+                survey.at
+            } else {
+                self.first.at
+            };
             self.state.caught_up_at = self.state.caught_up_at.max(Some(reached));
             self.first = survey.clone();
         }
@@ -267,9 +347,15 @@ impl<'a> Session<'a> {
         }
         if self.pruned.0.elapsed() > PRUNE_INTERVAL {
             // Only what was read before the last time, since a record's timestamp is its producer's word.
-            let (_, read) = std::mem::replace(&mut self.pruned, (Instant::now(), self.state.offsets.clone()));
+            let (_, read) = std::mem::replace(
+                &mut self.pruned,
+                (Instant::now(), self.state.offsets.clone()),
+            );
             self.prune(
-                self.post.zone.purge_time().saturating_sub(retention.max(USUAL_RETENTION).as_secs()),
+                self.post
+                    .zone
+                    .purge_time()
+                    .saturating_sub(retention.max(USUAL_RETENTION).as_secs()),
                 &read,
             )?;
         }
@@ -277,8 +363,13 @@ impl<'a> Session<'a> {
     }
 
     fn prune(&self, cutoff: u64, read: &BTreeMap<i32, i64>) -> Result<()> {
-        let (snapshot, mut spent) = (self.post.zone.snapshot()?, crate::batch::EntrySet::default());
-        let Some(source) = snapshot.sources.get(KAFKA) else { return Ok(()) };
+        let (snapshot, mut spent) = (
+            self.post.zone.snapshot()?,
+            crate::batch::EntrySet::default(),
+        );
+        let Some(source) = snapshot.sources.get(KAFKA) else {
+            return Ok(());
+        };
         snapshot.lists().records(source).scan(|key, value| {
             if keys::is_spent(value, cutoff, read) {
                 spent.push(key);
@@ -288,7 +379,9 @@ impl<'a> Session<'a> {
         drop(snapshot);
         if !spent.is_empty() {
             let forget = |change: &mut crate::zone::Change<'_>| {
-                change.records().merge(spent.keys().map(|key| (key, ())), |_, _, _, _| Ok(()))
+                change
+                    .records()
+                    .merge(spent.keys().map(|key| (key, ())), |_, _, _, _| Ok(()))
             };
             self.post.change(KAFKA, Rebuild::IfNeeded, forget)?;
         }
@@ -298,7 +391,9 @@ impl<'a> Session<'a> {
     /// A line for each change, or for each second of a busy topic.
     fn log_changes(&mut self) {
         let (counts, since) = self.unlogged;
-        if counts.added + counts.replaced + counts.removed > 0 && since.elapsed() >= Duration::from_secs(1) {
+        if counts.added + counts.replaced + counts.removed > 0
+            && since.elapsed() >= Duration::from_secs(1)
+        {
             log::info!("{}: {counts}", self.post);
             self.unlogged = (Counts::default(), Instant::now());
         }
@@ -306,7 +401,11 @@ impl<'a> Session<'a> {
 }
 
 /// Fits the stored offsets to the topic as it is now, and says why records may have been missed.
-fn reconcile(state: &mut KafkaState, survey: &Survey, starts: &BTreeMap<i32, i64>) -> Option<String> {
+fn reconcile(
+    state: &mut KafkaState,
+    survey: &Survey,
+    starts: &BTreeMap<i32, i64>,
+) -> Option<String> {
     let mut missed = None;
     if state.topic != survey.topic {
         missed = Some("the topic was created again, or is another one".to_owned());
@@ -314,7 +413,10 @@ fn reconcile(state: &mut KafkaState, survey: &Survey, starts: &BTreeMap<i32, i64
         state.topic.clone_from(&survey.topic);
     }
     for (&partition, &start) in starts {
-        let (offset, end) = (state.offsets.entry(partition).or_insert(0), survey.ends[&partition]);
+        let (offset, end) = (
+            state.offsets.entry(partition).or_insert(0),
+            survey.ends[&partition],
+        );
         if !(start..=end).contains(offset) {
             missed.get_or_insert(format!(
                 "offset {offset} is out of range in partition {partition}, which has {start} to {end}"
