@@ -16,8 +16,7 @@ all: program module
 program:
 	$(CARGO) build --release --locked
 
-# A cargo run of its own, or the module would be built with the updater's features. The file is
-# replaced, never rewritten, because a running nginx may have it mapped.
+# The file is replaced, never rewritten, because a running nginx may have it mapped.
 module:
 	@set -e; objs="$${NGINX_BUILD_DIR:-$$(scripts/nginx-headers)}"; set -x; \
 	if [ -n "$$objs" ]; then NGINX_BUILD_DIR="$$(realpath "$$objs")" $(BUILD_MODULE); else env -u NGINX_BUILD_DIR $(BUILD_MODULE) --features vendored; fi

@@ -7,8 +7,8 @@
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr};
 
-use bloom_blocklist::entry::Entry;
-use bloom_blocklist::map::{
+use bloom_blocklist_core::entry::Entry;
+use bloom_blocklist_core::map::{
     Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
     Verdict, WritableMapping,
 };

@@ -13,14 +13,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
+use bloom_blocklist_core::escape::escape_controls;
+use bloom_blocklist_core::map::{self, Follower};
 use clap::{CommandFactory, Parser};
 
 use crate::config::{Config, KAFKA, KafkaConfig};
 use crate::control::{self, Request};
-use crate::entry::escape_controls;
-use crate::map::{self, Follower};
+use crate::daemon;
 use crate::source::kafka::Publisher;
-use crate::{daemon, store, zone};
+use crate::store;
+use crate::zone;
 use args::{Args, Command};
 
 pub fn main() -> ExitCode {

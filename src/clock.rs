@@ -33,7 +33,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         .parse()
         .map(Duration::from_secs)
         .or_else(|_| humantime::parse_duration(text));
-    let quoted = || crate::entry::quote(text.as_bytes());
+    let quoted = || bloom_blocklist_core::escape::quote(text.as_bytes());
     let duration = duration
         .ok()
         .with_context(|| format!("{} is not a duration such as 90s, 15m, 1h or 7d", quoted()))?;
@@ -49,7 +49,7 @@ pub fn parse_time(text: &str) -> Result<u64> {
     let time = text.parse::<jiff::Timestamp>().ok().with_context(|| {
         format!(
             "{} is not an RFC 3339 time such as 2030-01-31T12:00:00Z",
-            crate::entry::quote(text.as_bytes())
+            bloom_blocklist_core::escape::quote(text.as_bytes())
         )
     })?;
     Ok(expiry(

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bloom_blocklist_core::name;
 use bytesize::ByteSize;
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de};
 
+use crate::clock;
 use crate::list::{self, Column, Format};
-use crate::store::Action;
-use crate::{clock, name};
+use crate::model::Action;
 
 pub const LOCAL: &str = "local";
 pub const KAFKA: &str = "kafka";
@@ -37,7 +38,7 @@ fn default_state_dir() -> PathBuf {
 }
 
 fn default_run_dir() -> PathBuf {
-    crate::map::DEFAULT_DIR.into()
+    bloom_blocklist_core::map::DEFAULT_DIR.into()
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::batch::EntrySet;
+use crate::model::Action;
+use crate::model::EntrySet;
 use crate::record::ChangeRecord;
-use crate::store::Action;
 
 pub const VERSION: u32 = 1;
 const MAGIC: [u8; 4] = *b"BLCT";
@@ -74,7 +74,7 @@ fn read_version(stream: &mut impl Read) -> Result<u32> {
 
 fn write_frame(stream: &mut impl Write, value: &impl Serialize) -> Result<()> {
     let mut frame = vec![0; 4];
-    crate::store::encode(value, &mut frame);
+    crate::model::encode(value, &mut frame);
     let len = u32::try_from(frame.len() - 4)
         .ok()
         .context("the message is larger than the limit of 4 GiB; split the file")?;

@@ -62,7 +62,7 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
         report_panic(panic);
         std::process::abort();
     }));
-    crate::map::keep_heaps_small();
+    crate::heap::keep_heaps_small();
     let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?;
     let (sender, received) = mpsc::channel();
     std::thread::spawn(move || signals.forever().try_for_each(|signal| sender.send(signal)));

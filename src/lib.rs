@@ -1,32 +1,16 @@
-//! Address, URL and token blocklists that nginx workers read from shared memory.
+//! The updater and its commands: they turn changes into a durable store, and a map that nginx reads.
 //!
-//! [`entry`] and [`map`] are all the matching there is: the nginx module, `check` and `replay` call
-//! them. The rest, behind the `updater` feature, turns changes into a durable store and a map.
+//! The program is [`cli::main`]. The other public modules are for the tests and the fuzz targets.
 
-pub mod entry;
-pub mod exposition;
-pub mod map;
-pub mod name;
-
-#[cfg(feature = "updater")]
-pub mod batch;
-#[cfg(feature = "updater")]
 pub mod cli;
-#[cfg(feature = "updater")]
 pub mod clock;
-#[cfg(feature = "updater")]
-pub mod config;
-#[cfg(feature = "updater")]
+mod config;
 pub mod control;
-#[cfg(feature = "updater")]
-pub mod daemon;
-#[cfg(feature = "updater")]
+mod daemon;
+mod heap;
 pub mod list;
-#[cfg(feature = "updater")]
+pub mod model;
 pub mod record;
-#[cfg(feature = "updater")]
-pub mod source;
-#[cfg(feature = "updater")]
-pub mod store;
-#[cfg(feature = "updater")]
-pub mod zone;
+mod source;
+mod store;
+mod zone;

@@ -13,12 +13,13 @@ use std::fmt;
 use std::io::Read;
 
 use anyhow::{Result, bail};
+use bloom_blocklist_core::entry::{Cause, Parsed};
+use bloom_blocklist_core::escape::quote;
 use serde::Deserialize;
 
 pub use text::{decode, for_each_line, unpack};
 
-use crate::entry::{Cause, Parsed, quote};
-use crate::store::Action;
+use crate::model::Action;
 
 pub const MAX_SIZE: u64 = 1 << 30;
 
@@ -263,7 +264,7 @@ fn clean(field: &[u8]) -> Cow<'_, [u8]> {
         field => field,
     };
     if memchr::memchr3(b'[', b'(', b'{', field).is_none()
-        || crate::entry::token_text(field).is_some()
+        || bloom_blocklist_core::entry::token_text(field).is_some()
     {
         return field.into();
     }

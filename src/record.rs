@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use bloom_blocklist_core::entry::Parsed;
 use itertools::Itertools;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{EntrySet, EntrySetBuilder};
 use crate::clock;
-use crate::entry::Parsed;
-use crate::store::{Action, Edit, Grounds};
+use crate::model::{Action, Edit, Grounds};
+use crate::model::{EntrySet, EntrySetBuilder};
 
 /// Sixty-four times what a broker takes by default.
 pub const MAX_SIZE: usize = 64 << 20;
@@ -143,7 +143,7 @@ impl<'a> Fields<'a> {
             );
             anyhow!(
                 "bad JSON{place}: {}",
-                crate::entry::printable(message.trim_end_matches(&place))
+                bloom_blocklist_core::escape::printable(message.trim_end_matches(&place))
             )
         })
     }

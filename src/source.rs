@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::store::Counts;
+use crate::model::Counts;
 use crate::zone::{Change, Rebuild, Zone};
 
 /// A request to read the whole source again, from `refresh` or `resync`.

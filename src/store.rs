@@ -1,24 +1,21 @@
 //! The store: one SQLite file for each zone, from which its map can always be built again.
 
-mod holding;
+mod edit;
 mod packed;
 mod reserve;
-mod source;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use bloom_blocklist_core::file_id::FileId;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
-use serde::{Deserialize, Serialize};
 
-pub use holding::{Action, Counts, Edit, Grounds, Holding, Standing};
 pub use packed::PackedList;
-pub use source::{FeedState, KafkaState, Kind, Source, Sources};
 
-use crate::map::FileId;
+use crate::model::{Damaged, Source, Sources};
 
 pub const VERSION: i32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"BLOM");
@@ -26,32 +23,6 @@ const APPLICATION_ID: i32 = i32::from_be_bytes(*b"BLOM");
 const SCHEMA: &str = "
     CREATE TABLE sources (id INTEGER PRIMARY KEY, state TEXT NOT NULL, checksum INTEGER NOT NULL);
     CREATE TABLE chunks (list INTEGER NOT NULL, bound BLOB NOT NULL, data BLOB NOT NULL, UNIQUE (list, bound));";
-
-#[derive(Debug, thiserror::Error)]
-#[error("the store is damaged: {0}")]
-pub struct Damaged(pub &'static str);
-
-pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("writing to memory cannot fail");
-}
-
-/// The values that were encoded one after another.
-pub fn decode_all<'a, T: Deserialize<'a>>(
-    mut bytes: &'a [u8],
-) -> impl Iterator<Item = Result<T, Damaged>> {
-    std::iter::from_fn(move || {
-        let taken =
-            (!bytes.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut bytes)))?;
-        Some(
-            taken
-                .or(Err(Damaged("a record cannot be read")))
-                .map(|(value, rest)| {
-                    bytes = rest;
-                    value
-                }),
-        )
-    })
-}
 
 pub fn is_disk_full(error: &anyhow::Error) -> bool {
     error

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use bloom_blocklist_core::map::Predecessor;
 use parking_lot::Mutex;
 
 pub use change::Change;
@@ -20,8 +21,8 @@ pub use upkeep::Upkeep;
 
 use crate::clock::PurgeClock;
 use crate::config::{KAFKA, LOCAL, ZoneConfig};
-use crate::map::Predecessor;
-use crate::store::{self, Counts, Kind, Snapshot, Source, Sources, Store};
+use crate::model::{Counts, Kind, Source, Sources};
+use crate::store::{self, Snapshot, Store};
 use published::Published;
 use status::Report;
 
@@ -101,7 +102,7 @@ impl Zone {
         };
         writer.reconfigure(config).map_err(|error| {
             match error.downcast_ref::<rusqlite::Error>() {
-                None if !error.is::<store::Damaged>() => error,
+                None if !error.is::<crate::model::Damaged>() => error,
                 _ => error.context(unusable()),
             }
         })?;

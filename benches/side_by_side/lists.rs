@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
-use bloom_blocklist::entry::{Entry, Parsed};
+use bloom_blocklist_core::entry::{Entry, Parsed};
 use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;

@@ -1,6 +1,6 @@
 #![no_main]
 
-use bloom_blocklist::entry::Parsed;
+use bloom_blocklist_core::entry::Parsed;
 use bloom_blocklist_fuzz::{assert_printable, assert_round_trip};
 
 libfuzzer_sys::fuzz_target!(

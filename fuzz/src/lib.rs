@@ -2,8 +2,8 @@
 
 use std::sync::atomic::AtomicU64;
 
-use bloom_blocklist::entry::{Entry, Parsed};
-use bloom_blocklist::map::{Census, Effect, MapWriter, Memory, NEVER, Plan, Secrets, Terms};
+use bloom_blocklist_core::entry::{Entry, Parsed};
+use bloom_blocklist_core::map::{Census, Effect, MapWriter, Memory, NEVER, Plan, Secrets, Terms};
 
 pub const ENTRIES: [&str; 9] = [
     "203.0.113.7",

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
-use bloom_blocklist::entry::hash_token;
-use bloom_blocklist::map::{Map, Memory, Scratch, Subject};
+use bloom_blocklist_core::entry::hash_token;
+use bloom_blocklist_core::map::{Map, Memory, Scratch, Subject};
 use bloom_blocklist_fuzz::assert_printable;
 
 static GOOD: LazyLock<Arc<[AtomicU64]>> = LazyLock::new(|| {

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use bloom_blocklist::entry::{Entry, Parsed, RequestUrl};
-use bloom_blocklist::map::{Probes, Scratch, Subject, Verdict};
+use bloom_blocklist_core::entry::{Entry, Parsed, RequestUrl};
+use bloom_blocklist_core::map::{Probes, Scratch, Subject, Verdict};
 use bloom_blocklist_fuzz::ENTRIES;
 
 static MAP: LazyLock<
-    bloom_blocklist::map::MapWriter<std::sync::Arc<[std::sync::atomic::AtomicU64]>>,
+    bloom_blocklist_core::map::MapWriter<std::sync::Arc<[std::sync::atomic::AtomicU64]>>,
 > = LazyLock::new(bloom_blocklist_fuzz::map);
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {

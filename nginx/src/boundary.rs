@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 
-use bloom_blocklist::map::Client;
+use bloom_blocklist_core::map::Client;
 use ngx::ffi::*;
 
 pub const OK: ngx_int_t = NGX_OK as ngx_int_t;

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ptr;
 
-use bloom_blocklist::entry::{RequestUrl, hash_token, parse_client};
-use bloom_blocklist::map::{Client, Match, Subject, Verdict};
+use bloom_blocklist_core::entry::{RequestUrl, hash_token, parse_client};
+use bloom_blocklist_core::map::{Client, Match, Subject, Verdict};
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_INFO, ngx_int_t, ngx_time};
 
 use crate::boundary::{Conf, ConfResult, INTERNAL_ERROR, Log, Pool};

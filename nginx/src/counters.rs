@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use bloom_blocklist::name;
+use bloom_blocklist_core::name;
 
 /// The first eight, which a usual request touches, share a cache line.
 #[derive(Clone, Copy)]

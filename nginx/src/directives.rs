@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use bloom_blocklist::entry::quote;
-use bloom_blocklist::map;
+use bloom_blocklist_core::escape::quote;
+use bloom_blocklist_core::map;
 use ngx::ffi::*;
 
 use crate::boundary::{Conf, ConfResult};

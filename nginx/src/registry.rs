@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use bloom_blocklist::map::Follower;
-use bloom_blocklist::name;
+use bloom_blocklist_core::map::Follower;
+use bloom_blocklist_core::name;
 use ngx::ffi::*;
 
 use crate::boundary::{Conf, ConfResult, Log, OK, Pool, guard, ngx_str};

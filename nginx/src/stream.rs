@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
 
-use bloom_blocklist::map::Client;
+use bloom_blocklist_core::map::Client;
 use ngx::ffi::*;
 
 use crate::boundary::{

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use bloom_blocklist::map::Verdict;
+use bloom_blocklist_core::map::Verdict;
 use ngx::ffi::{ngx_int_t, ngx_str_t, ngx_variable_value_t};
 
 use crate::boundary::{Conf, ConfResult, ERROR, OK, guard, ngx_str};

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::path::PathBuf;
 
-use bloom_blocklist::map::{
+use bloom_blocklist_core::map::{
     Client, Follower, Map, Mapping, OpenError, Probes, Scratch, Subject, Unfinished, Verdict,
 };
 use ngx::ffi::{NGX_LOG_ERR, NGX_LOG_NOTICE};

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::config::LOCAL;
 use crate::list::{Column, Format, Options};
-use crate::store::Action;
+use crate::model::Action;
 
 /// Address and URL blocklists for nginx, changed in milliseconds with no reload
 #[derive(Parser)]

@@ -5,18 +5,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use bloom_blocklist_core::entry::{Parsed, token_text};
 
 use super::args::{Add, Selection};
 use super::check::{Checker, Outcome};
 use super::output::{count, entries};
 use super::{Target, input};
-use crate::batch::{EntrySet, EntrySetBuilder};
+use crate::clock;
 use crate::control::{self, Request};
-use crate::entry::{Parsed, token_text};
+use crate::list;
+use crate::model::{Action, Counts, Grounds};
+use crate::model::{EntrySet, EntrySetBuilder};
 use crate::record::{self, ChangeRecord, Fields};
 use crate::source::kafka::Publisher;
-use crate::store::{Action, Counts, Grounds};
-use crate::{clock, list};
 
 /// How many entries are looked at again after a change, and how many findings are shown.
 const FOLLOWED_UP: usize = 10_000;

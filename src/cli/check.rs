@@ -4,6 +4,8 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
+use bloom_blocklist_core::entry::{Cause, Entry, Parsed, RequestUrl};
+use bloom_blocklist_core::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
 use hashbrown::HashMap;
 use itertools::{Either, Itertools};
 use serde::Serialize;
@@ -13,10 +15,8 @@ use super::output::{self, ClaimJson};
 use super::{Target, input};
 use crate::clock;
 use crate::control::{self, Claim, Request};
-use crate::entry::{Cause, Entry, Parsed, RequestUrl};
-use crate::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
+use crate::model::Action;
 use crate::record::entry_set;
-use crate::store::Action;
 
 const ANSWERS_A_BATCH: usize = 1 << 14;
 
@@ -242,7 +242,7 @@ impl Report<'_> {
                     out,
                     "{:7}  {}",
                     outcome.as_str(),
-                    crate::entry::escape_controls(input)
+                    bloom_blocklist_core::escape::escape_controls(input)
                 )?;
                 rows.clear();
                 rows.extend(detailed.map(|claim| output::claim_row(claim, now)));

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bloom_blocklist_core::entry::Parsed;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::batch::EntrySetBuilder;
-use crate::entry::Parsed;
 use crate::list::{self, Summary};
+use crate::model::EntrySetBuilder;
 
 /// Skipped lines shown, other than by `parse`, which shows all.
 pub const SKIPS_SHOWN: u64 = 20;

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use bloom_blocklist_core::escape::escape_controls;
 use serde::Serialize;
 
 use crate::clock;
 use crate::control::Claim;
-use crate::entry::escape_controls;
 
 /// A longer cell pushes its own row out of line, not every row.
 const MAX_WIDTH: usize = 48;

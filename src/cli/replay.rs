@@ -6,6 +6,10 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use bloom_blocklist_core::map::{
+    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
+    Verdict, WritableMapping,
+};
 use hashbrown::HashMap;
 use indicatif::HumanCount;
 use itertools::Itertools;
@@ -14,13 +18,10 @@ use serde::Serialize;
 use super::args::Replay;
 use super::output::{self, row};
 use super::{Target, input};
-use crate::batch::EntrySetBuilder;
-use crate::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
-    Verdict, WritableMapping,
-};
-use crate::store::Action;
-use crate::{clock, list};
+use crate::clock;
+use crate::list;
+use crate::model::Action;
+use crate::model::EntrySetBuilder;
 use log_line::LogLine;
 
 #[derive(Clone, Copy, Default, Serialize)]

@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use bloom_blocklist_core::entry::Entry;
+use bloom_blocklist_core::escape::escape_controls;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
@@ -11,12 +13,11 @@ use itertools::Itertools;
 use super::args::{List, Reading};
 use super::output::{self, ClaimJson, row};
 use super::{Target, input};
-use crate::batch::{EntrySet, EntrySetBuilder};
 use crate::clock;
 use crate::config::Config;
 use crate::control::{self, Claim, Request};
-use crate::entry::{Entry, escape_controls};
-use crate::store::Action;
+use crate::model::Action;
+use crate::model::{EntrySet, EntrySetBuilder};
 use crate::zone::status::{SourceStatus, Status, ZoneStatus};
 
 pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {

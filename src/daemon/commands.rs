@@ -5,18 +5,21 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use bloom_blocklist_core::entry::Entry;
+use bloom_blocklist_core::escape::quote;
+use bloom_blocklist_core::name;
 use itertools::Itertools;
 
 use super::Daemon;
-use crate::batch::EntrySet;
+use crate::clock;
 use crate::config::KAFKA;
 use crate::control::{Claim, Request, reply};
-use crate::entry::{Entry, quote};
+use crate::model::EntrySet;
+use crate::model::{Action, Damaged, Holding, Kind, Source};
 use crate::record::ChangeRecord;
 use crate::source::kafka;
-use crate::store::{self, Action, Damaged, Holding, Kind, Snapshot, Source};
+use crate::store::Snapshot;
 use crate::zone::{Rebuild, Zone};
-use crate::{clock, name};
 
 const CLAIMS_A_REPLY: usize = 4096;
 
@@ -219,7 +222,7 @@ impl<'a> Claims<'a> {
 
     fn add(&mut self, source: &Source, key: &[u8], holdings: &[u8]) -> Result<()> {
         let entry = Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?;
-        for holding in store::decode_all::<Holding<'_>>(holdings) {
+        for holding in crate::model::decode_all::<Holding<'_>>(holdings) {
             let holding = holding?;
             if !holding.is_live(self.now)
                 || self.action.is_some_and(|action| action != holding.action)

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use bloom_blocklist_core::exposition::{CONTENT_TYPE, Page};
 use tiny_http::{Header, Response, Server};
 
 use super::Daemon;
-use crate::exposition::{CONTENT_TYPE, Page};
 use crate::zone::status::{SourceStatus, Status, ZoneStatus};
 
 pub fn bind(address: SocketAddr) -> Result<Server> {

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bloom_blocklist_core::file_id::FileId;
 use nix::sys::socket::{self, sockopt::PeerCredentials};
 use nix::unistd::{Uid, User};
 
 use super::Daemon;
 use crate::control;
-use crate::map::{FileId, release_free_memory};
+use crate::heap::release_free_memory;
 
 const STALL: Duration = Duration::from_secs(10);
 const MAX_CLIENTS: usize = 512;

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use bloom_blocklist_core::entry::{Entry, Parsed};
 use ipnet::IpNet;
 
 use super::{Output, clean};
-use crate::entry::{Entry, Parsed};
 
 /// The networks of a line that must hold addresses.
 fn networks(text: &[u8], wanted: bool, out: &mut Output<'_>) -> Vec<IpNet> {

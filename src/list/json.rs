@@ -4,6 +4,9 @@ use std::fmt;
 use std::io::{BufReader, Read};
 
 use anyhow::{Result, anyhow, bail};
+use bloom_blocklist_core::counted::{put_counted, take_counted};
+use bloom_blocklist_core::entry::{MAX_LEN, parse_address};
+use bloom_blocklist_core::escape::{printable, quote};
 use itertools::Itertools;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
@@ -12,7 +15,6 @@ use super::{
     ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Output, has_word,
     is_any_of, parse_field,
 };
-use crate::entry::{MAX_LEN, parse_address, printable, put_counted, quote, take_counted};
 
 /// Texts wait here until their object has ended, since a later key may say that they are allows.
 #[derive(Default)]

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use anyhow::Result;
+use bloom_blocklist_core::entry::{Parsed, parse_address, quick_network, token_text};
 use itertools::Itertools;
 
 use super::exceptions::MostSpecific;
 use super::text::{is_comment, words};
 use super::{Column, Format, LineFormat, Output, clean, has_word, is_any_of, nginx, parse_field};
-use crate::entry::{Parsed, parse_address, quick_network, token_text};
-use crate::store::Action;
+use crate::model::Action;
 
 pub struct Reader {
     format: Format,
@@ -317,7 +317,7 @@ pub fn two_columns(first: &[u8], second: &[u8], sure: bool) -> Option<Vec<u8>> {
         _ if sure => return Some(range),
         Ok(parsed @ Parsed::Range(_)) => parsed.for_each(|entry| {
             networks += 1;
-            small &= matches!(entry, crate::entry::Entry::Address(net) if net.max_prefix_len() - net.prefix_len() < 16);
+            small &= matches!(entry, bloom_blocklist_core::entry::Entry::Address(net) if net.max_prefix_len() - net.prefix_len() < 16);
         }),
         _ => return None,
     }

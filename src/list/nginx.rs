@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::exceptions::{FirstMatch, MostSpecific};
 use super::text::words;
 use super::{LineFormat, Output, clean, has_word, is_any_of, parse_field};
-use crate::store::Action;
+use crate::model::Action;
 
 const MAX_DEPTH: usize = 64;
 

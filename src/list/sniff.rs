@@ -1,12 +1,12 @@
 //! Recognising a list's format from its first lines.
 
 use anyhow::{Result, bail, ensure};
+use bloom_blocklist_core::entry::{Parsed, parse_address};
 use itertools::Itertools;
 use serde::de::IgnoredAny;
 
 use super::text::{is_comment, trim, words};
 use super::{Format, Options, is_any_of, lines, nginx, parse_field, table};
-use crate::entry::{Parsed, parse_address};
 
 pub const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_LINES: usize = 500;

@@ -1,6 +1,8 @@
 //! CSV and its kin: finding the column of entries, and reading it.
 
 use anyhow::{Result, bail};
+use bloom_blocklist_core::entry::{Entry, Parsed, parse_address, token_text};
+use bloom_blocklist_core::escape::quote;
 use csv_core::{ReadRecordResult, ReaderBuilder};
 use itertools::Itertools;
 
@@ -10,7 +12,6 @@ use super::{
     ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Options, Output,
     clean, has_word, is_any_of, parse_field,
 };
-use crate::entry::{Entry, Parsed, parse_address, quote, token_text};
 
 const SAMPLE_ROWS: usize = 200;
 const MAX_COLUMNS: usize = 1024;

@@ -8,16 +8,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use bloom_blocklist_core::map::NEVER;
 
 use super::{Order, Post};
-use crate::batch::{EntrySet, EntrySetBuilder};
+use crate::clock;
 use crate::config::FeedConfig;
 use crate::list::{self, Summary};
-use crate::map::NEVER;
+use crate::model::{EntrySet, EntrySetBuilder};
+use crate::model::{FeedState, Grounds, Kind};
 use crate::record::ChangeRecord;
-use crate::store::{FeedState, Grounds, Kind};
 use crate::zone::Rebuild;
-use crate::{clock, entry};
 use download::{Download, RetryAfter};
 use watch::Watch;
 
@@ -256,10 +256,9 @@ impl Feed<'_> {
     }
 
     fn conclude(&self, outcome: Result<String>, order: Option<Order>) {
-        let error = outcome
-            .as_ref()
-            .err()
-            .map(|error| entry::escape_controls(&format!("{error:#}")).into_owned());
+        let error = outcome.as_ref().err().map(|error| {
+            bloom_blocklist_core::escape::escape_controls(&format!("{error:#}")).into_owned()
+        });
         let mut is_news = false;
         if !self.post.is_stopped() {
             self.post.zone.note(&self.post.name, |activity| {

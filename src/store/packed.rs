@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rusqlite::{Connection, OptionalExtension, params};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Damaged, encode};
+use crate::model::{Damaged, encode};
 
 /// Chunks are cut at this size, and grow to twice that before they are cut again.
 const CHUNK_BYTES: usize = 960;

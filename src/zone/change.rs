@@ -1,13 +1,14 @@
 //! A change in the making: edits to the store, and what they will mean for the map.
 
 use anyhow::{Result, ensure};
+use bloom_blocklist_core::entry::Entry;
+use bloom_blocklist_core::map::{Census, Effect, Terms};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_SOURCES;
 use crate::config::ZoneConfig;
-use crate::entry::Entry;
-use crate::map::{Census, Effect, Terms};
-use crate::store::{self, Action, Counts, Edit, Kind, PackedList, Source, Sources, Transaction};
+use crate::model::{Action, Counts, Edit, Kind, Source, Sources};
+use crate::store::{PackedList, Transaction};
 
 pub struct Change<'a> {
     transaction: &'a Transaction<'a>,
@@ -66,7 +67,7 @@ impl Effects {
 
     /// Each entry with its terms, and whether they come or go.
     pub fn deltas(&self, source: u16) -> impl Iterator<Item = (Entry<'_>, Terms, bool)> {
-        store::decode_all(&self.deltas).flatten().filter_map(
+        crate::model::decode_all(&self.deltas).flatten().filter_map(
             move |Delta {
                       key,
                       action,
@@ -129,7 +130,7 @@ impl<'a> Change<'a> {
                 };
                 *next_expiry = next_expiry.iter().copied().chain(after.next_expiry).min();
                 for (action, expires) in before.beyond(after) {
-                    store::encode(
+                    crate::model::encode(
                         &Delta {
                             key,
                             action,
@@ -140,7 +141,7 @@ impl<'a> Change<'a> {
                     );
                 }
                 for (action, expires) in after.beyond(before) {
-                    store::encode(
+                    crate::model::encode(
                         &Delta {
                             key,
                             action,

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bloom_blocklist_core::file_id::FileId;
+use bloom_blocklist_core::map::{
+    Census, Follower, MapWriter, Plan, Predecessor, Secrets, WritableMapping,
+};
 
 use super::change::{self, Effects};
 use super::{NoRoom, RunDir};
 use crate::clock;
 use crate::config::ZoneConfig;
-use crate::map::{
-    Census, FileId, Follower, MapWriter, Plan, Predecessor, Secrets, WritableMapping,
-};
-use crate::store::{Lists, Sources};
+use crate::model::Sources;
+use crate::store::Lists;
 
 /// Flips of the generation stay this far apart, so that a reader seldom has to try twice.
 const FLIP_INTERVAL: Duration = Duration::from_millis(1);

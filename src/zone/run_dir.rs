@@ -5,10 +5,11 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use bloom_blocklist_core::file_id::FileId;
+use bloom_blocklist_core::map;
 use nix::unistd::Group;
 use parking_lot::Mutex;
 
-use crate::map::{self, FileId};
 use crate::store::create_dir;
 
 /// Takes the lock that makes this the only updater of a directory. Only its user can open the

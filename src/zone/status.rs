@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Writer, Zone};
 use crate::clock;
-use crate::store::{Counts, Kind, Source, Sources};
+use crate::model::{Counts, Kind, Source, Sources};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bloom_blocklist_core::map::MapWriter;
 
 use super::{Rebuild, Zone, expect_expiry};
-use crate::batch::EntrySet;
 use crate::clock;
-use crate::map::{MapWriter, release_free_memory};
-use crate::store::Edit;
+use crate::heap::release_free_memory;
+use crate::model::Edit;
+use crate::model::EntrySet;
 
 pub struct Upkeep {
     next_sweep: Instant,

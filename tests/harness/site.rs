@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use bloom_blocklist::control::{self, Request};
+use bloom_blocklist::model::Counts;
 use bloom_blocklist::record::{ChangeRecord, entry_set};
-use bloom_blocklist::store::Counts;
 use nix::unistd::{Gid, Uid};
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Spellings of entries.
 
-use bloom_blocklist::entry::{Cause, MAX_LEN, Parsed, parse_v4};
+use bloom_blocklist_core::entry::{Cause, MAX_LEN, Parsed, parse_v4};
 
 use crate::support::{BLOCK, build, each_entry, is_blocked, seeds, with};
 

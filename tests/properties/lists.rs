@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 fn read_with(input: &[u8], options: Options) -> Result<(Vec<String>, Vec<String>), String> {
     let (mut entries, mut skipped) = (Vec::new(), Vec::new());
-    let mut take = |_: &[u8], parsed: &bloom_blocklist::entry::Parsed| {
+    let mut take = |_: &[u8], parsed: &bloom_blocklist_core::entry::Parsed| {
         parsed.for_each(|entry| entries.push(entry.to_string()))
     };
     list::read(input, &options, &mut take, &mut |skip| {
@@ -213,7 +213,7 @@ fn a_list_of_allows_never_turns_a_block_into_one() {
         "geo $trusted {\n198.51.100.7 1;\n203.0.113.7 0;\n}\n",
     ] {
         let options = Options {
-            action: bloom_blocklist::store::Action::Allow,
+            action: bloom_blocklist::model::Action::Allow,
             ..Options::default()
         };
         assert_eq!(

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use bloom_blocklist::model::Action;
 use bloom_blocklist::record::{ChangeRecord, StateRecord};
-use bloom_blocklist::store::Action;
 
 const SENT: Duration = Duration::from_millis(1_000_500);
 

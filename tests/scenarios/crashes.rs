@@ -45,7 +45,8 @@ fn killed_at_each_system_call_of_a_change_it_leaves_the_old_list_or_the_new() {
                     "-p",
                     &pid,
                 ];
-                let mut worker = bloom_blocklist::map::Follower::new(site.path("run/edge.map"));
+                let mut worker =
+                    bloom_blocklist_core::map::Follower::new(site.path("run/edge.map"));
                 worker.refresh().unwrap();
                 let _strace =
                     Process::spawn(Command::new("strace").args(inject), &site.path("calls"));

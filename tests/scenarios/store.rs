@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use bloom_blocklist::clock;
-use bloom_blocklist::map::{Follower, Probes, Scratch, Subject};
+use bloom_blocklist_core::map::{Follower, Probes, Scratch, Subject};
 use itertools::Itertools;
 
 use crate::harness::*;

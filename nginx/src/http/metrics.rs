@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use bloom_blocklist::exposition::{CONTENT_TYPE, Page};
-use bloom_blocklist::map::{Map, Mapping};
+use bloom_blocklist_core::exposition::{CONTENT_TYPE, Page};
+use bloom_blocklist_core::map::{Map, Mapping};
 use ngx::ffi::*;
 
 use super::context;

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::net::IpAddr;
 use std::ptr;
 
-use bloom_blocklist::entry::parse_v4;
+use bloom_blocklist_core::entry::parse_v4;
 use ngx::ffi::*;
 
 use super::request::Request;

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use bloom_blocklist::map::Client;
+use bloom_blocklist_core::map::Client;
 use ngx::ffi::*;
 
 use super::MODULE;

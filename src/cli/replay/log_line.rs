@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
+use bloom_blocklist_core::entry::{RequestUrl, parse_address};
 use memchr::{memchr, memchr2, memmem};
-
-use crate::entry::{RequestUrl, parse_address};
 
 pub struct LogLine<'a> {
     pub host: Option<&'a [u8]>,

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::clock;
 use crate::config::FeedConfig;
-use crate::store::FeedState;
+use crate::model::FeedState;
 
 const MAX_REDIRECTS: usize = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);

@@ -11,10 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use bloom_blocklist_core::file_id::FileId;
 use notify::event::{AccessKind, AccessMode, EventKind, ModifyKind};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
-
-use crate::map::FileId;
 
 pub const STILL_OPEN: &str =
     "it is still being written; close it, or run refresh --force to read it as it is";

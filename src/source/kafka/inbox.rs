@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 use rdkafka::Message;
 
 use super::keys::{Record, Version, stored_key};
-use crate::batch::{Batch, EntrySet};
+use crate::model::{Batch, EntrySet};
+use crate::model::{Grounds, KafkaState};
 use crate::record::{ChangeRecord, StateRecord};
-use crate::store::{Grounds, KafkaState};
 
 /// kcat and other tools send an empty key for none.
 pub fn key_of(message: &impl Message) -> Option<&[u8]> {

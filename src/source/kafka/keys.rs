@@ -1,11 +1,12 @@
 //! What each record key holds: the last record in each partition, of which the newest wins.
 
 use anyhow::Result;
+use bloom_blocklist_core::entry::{self, Entry};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, EntrySet};
-use crate::entry::{self, Entry};
-use crate::store::{self, Action, Damaged, Edit, Holding, KafkaState, PackedList};
+use crate::model::{Action, Damaged, Edit, Holding, KafkaState};
+use crate::model::{Batch, EntrySet};
+use crate::store::PackedList;
 use crate::zone::Change;
 
 const MAX_STORED_KEY: usize = 256;
@@ -68,7 +69,8 @@ pub fn apply<'a>(
     change
         .records()
         .merge(arrivals, |key, arrivals, old, new| {
-            let mut versions = store::decode_all(old).collect::<Result<Vec<Version<'_>>, _>>()?;
+            let mut versions =
+                crate::model::decode_all(old).collect::<Result<Vec<Version<'_>>, _>>()?;
             let rules_broken = |versions: &[Version<'_>]| {
                 [
                     versions.len() > 1,
@@ -78,7 +80,7 @@ pub fn apply<'a>(
             let (before, broken_before) = (winner(&versions), rules_broken(&versions));
             for arrival in arrivals
                 .iter()
-                .flat_map(|bytes| store::decode_all::<Version<'_>>(bytes))
+                .flat_map(|bytes| crate::model::decode_all::<Version<'_>>(bytes))
             {
                 let arrival = arrival?;
                 match versions
@@ -96,7 +98,7 @@ pub fn apply<'a>(
             }
             versions
                 .iter()
-                .for_each(|version| store::encode(version, new));
+                .for_each(|version| crate::model::encode(version, new));
 
             let counters = [
                 &mut state.keys_in_several_partitions,
@@ -141,7 +143,7 @@ pub fn apply<'a>(
 /// Whether a key can be forgotten: it has held nothing since `cutoff`, overrules no other partition,
 /// and lies before the offsets in `read`.
 pub fn is_spent(value: &[u8], cutoff: u64, read: &std::collections::BTreeMap<i32, i64>) -> bool {
-    let mut versions = store::decode_all::<Version<'_>>(value);
+    let mut versions = crate::model::decode_all::<Version<'_>>(value);
     match (versions.next(), versions.next()) {
         (
             Some(Ok(Version {
@@ -187,7 +189,7 @@ pub fn origin(records: PackedList<'_>, entry: &Entry<'_>, holder: &[u8]) -> Resu
         value.extend_from_slice(found);
         Ok(())
     })?;
-    let versions = store::decode_all(&value).collect::<Result<Vec<_>, _>>()?;
+    let versions = crate::model::decode_all(&value).collect::<Result<Vec<_>, _>>()?;
     let (partition, record) = winner(&versions).ok_or(Damaged("a Kafka entry has no record"))?;
     Ok(Origin {
         key: String::from_utf8_lossy(&key).into_owned(),
@@ -206,7 +208,7 @@ mod tests {
         let spent = |versions: &[(i32, Record<'_>)]| {
             let mut value = Vec::new();
             for &(partition, record) in versions {
-                store::encode(
+                crate::model::encode(
                     &Version {
                         partition,
                         last_is_bad: false,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bloom_blocklist_core::escape::quote;
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::config::RDKafkaLogLevel;
@@ -16,10 +17,9 @@ use super::client::{self, TIMEOUT};
 use super::inbox::{key_of, timestamp_of};
 use super::intake::note_progress;
 use super::survey::Surveyor;
-use crate::batch::EntrySet;
 use crate::clock;
 use crate::config::KafkaConfig;
-use crate::entry::quote;
+use crate::model::EntrySet;
 use crate::record::{ChangeRecord, Fields, StateRecord, entry_set};
 
 const PATIENCE: Duration = Duration::from_secs(30);

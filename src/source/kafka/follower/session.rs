@@ -10,13 +10,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use super::Health;
 use crate::clock;
 use crate::config::{KAFKA, KafkaConfig};
+use crate::model::{Counts, KafkaState, Kind};
 use crate::source::kafka::client;
 use crate::source::kafka::inbox::Inbox;
 use crate::source::kafka::intake::{Haul, Intake};
 use crate::source::kafka::keys;
 use crate::source::kafka::survey::{Survey, Surveyor, USUAL_RETENTION};
 use crate::source::{Order, Post};
-use crate::store::{Counts, KafkaState, Kind};
 use crate::zone::{NoRoom, Rebuild};
 
 /// No valid name has a colon, so this is no operator's source.
@@ -365,7 +365,7 @@ impl<'a> Session<'a> {
     fn prune(&self, cutoff: u64, read: &BTreeMap<i32, i64>) -> Result<()> {
         let (snapshot, mut spent) = (
             self.post.zone.snapshot()?,
-            crate::batch::EntrySet::default(),
+            crate::model::EntrySet::default(),
         );
         let Some(source) = snapshot.sources.get(KAFKA) else {
             return Ok(());

@@ -1,6 +1,6 @@
 //! The map's bytes, which a module and an updater of different builds must agree on.
 
-use bloom_blocklist::map::{Memory, VERSION, WritableMapping};
+use bloom_blocklist_core::map::{Memory, VERSION, WritableMapping};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::support::{ALLOW, BLOCK, build_in, plan, with};

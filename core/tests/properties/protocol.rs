@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, Ordering::Relaxed};
 
-use bloom_blocklist::map::{Map, MapWriter, Memory, Terms};
+use bloom_blocklist_core::map::{Map, MapWriter, Memory, Terms};
 use fastrand::Rng;
 
 use crate::support::{ALLOW, BLOCK, build_in, is_blocked, plan, seeds, stage, with};

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use bloom_blocklist::map::{
+use bloom_blocklist_core::map::{
     FormatError, Map, Memory, Probes, Scratch, Unfinished, VERSION, Verdict,
 };
 use itertools::Itertools;

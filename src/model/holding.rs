@@ -1,12 +1,9 @@
-//! How a source holds its entries, and the one routine that edits them.
+//! How a source holds its entries.
 
 use anyhow::{Result, ensure};
+use bloom_blocklist_core::map::NEVER;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
-
-use super::{Damaged, Lists, Source, decode_all, encode};
-use crate::entry::Entry;
-use crate::map::NEVER;
 
 const MAX_REASON_LEN: usize = 4096;
 
@@ -111,7 +108,7 @@ pub struct Standing {
 
 impl Standing {
     #[inline]
-    fn add(mut self, holding: &Holding<'_>) -> Self {
+    pub(crate) fn add(mut self, holding: &Holding<'_>) -> Self {
         let latest = &mut self.latest[holding.action as usize];
         *latest = (*latest).max(Some(holding.expires.unwrap_or(NEVER)));
         self.next_expiry = self.next_expiry.into_iter().chain(holding.expires).min();
@@ -134,12 +131,12 @@ impl Standing {
             .filter(move |&(action, expires)| other.latest[action as usize] != Some(expires))
     }
 
-    fn is_held(&self) -> bool {
+    pub(crate) fn is_held(&self) -> bool {
         self.latest != [None; 2]
     }
 
     #[inline]
-    fn digest(&self, key: &[u8]) -> u128 {
+    pub(crate) fn digest(&self, key: &[u8]) -> u128 {
         let hashes = self
             .claims()
             .map(|(action, expires)| xxh3_128_with_seed(key, expires << 1 | action as u64));
@@ -166,99 +163,8 @@ impl std::fmt::Display for Counts {
     }
 }
 
-impl Lists<'_> {
-    /// Applies edits, sorted by entry, and reports each entry's standing before and after.
-    pub fn edit<'e>(
-        self,
-        source: &mut Source,
-        edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>,
-        counts: &mut Counts,
-        mut changed: impl FnMut(&[u8], Standing, Standing),
-    ) -> Result<()> {
-        self.holdings(source).merge(edits, |key, edits, old, new| {
-            // Each holder's last edit counts. Sorted, so that many holders cost no more than n log n.
-            edits.reverse();
-            edits.sort_by_key(Edit::holder);
-            edits.dedup_by_key(|edit| edit.holder());
-            let cutoff = if let [Edit::Expire(now), ..] = edits[..] {
-                now
-            } else {
-                0
-            };
-
-            let (mut before, mut after) = (Standing::default(), Standing::default());
-            let mut keep = |holding: &Holding<'_>| {
-                encode(holding, new);
-                after = after.add(holding);
-            };
-            for holding in decode_all::<Holding<'_>>(old) {
-                let holding = holding?;
-                before = before.add(&holding);
-                if holding.is_live(cutoff)
-                    && edits
-                        .binary_search_by_key(&Some(holding.holder), Edit::holder)
-                        .is_err()
-                {
-                    keep(&holding);
-                }
-            }
-            for edit in edits {
-                if let Edit::Hold(holding) = edit {
-                    keep(holding);
-                }
-            }
-
-            *match (before.is_held(), after.is_held()) {
-                (false, true) => &mut counts.added,
-                (true, true) => &mut counts.replaced,
-                (true, false) => &mut counts.removed,
-                (false, false) => &mut counts.absent,
-            } += 1;
-            if before != after {
-                source.entries =
-                    source.entries + u64::from(after.is_held()) - u64::from(before.is_held());
-                source.digest = source
-                    .digest
-                    .wrapping_add(after.digest(key))
-                    .wrapping_sub(before.digest(key));
-                changed(key, before, after);
-            }
-            Ok(())
-        })
-    }
-
-    /// Visits a source's entries in order, and makes sure that none is missing.
-    pub fn standings(
-        self,
-        source: &Source,
-        mut visit: impl FnMut(&[u8], Entry<'_>, Standing),
-    ) -> Result<()> {
-        let (mut entries, mut last_value, mut standing) = (0, Vec::new(), Standing::default());
-        self.holdings(source).scan(|key, value| {
-            if value != last_value {
-                standing = decode_all(value).try_fold(Standing::default(), |sum, holding| {
-                    holding.map(|h| sum.add(&h))
-                })?;
-                value.clone_into(&mut last_value);
-            }
-            visit(
-                key,
-                Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?,
-                standing,
-            );
-            entries += 1;
-            Ok(())
-        })?;
-        ensure!(
-            entries == source.entries,
-            Damaged("a source's entries do not add up")
-        );
-        Ok(())
-    }
-}
-
 impl<'a> Edit<'a> {
-    fn holder(&self) -> Option<&'a [u8]> {
+    pub(crate) fn holder(&self) -> Option<&'a [u8]> {
         match self {
             Self::Hold(holding) => Some(holding.holder),
             Self::Release(holder) => Some(holder),

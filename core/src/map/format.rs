@@ -61,7 +61,6 @@ pub struct Secrets {
     pub digest_key: [u64; 2],
 }
 
-#[cfg(feature = "updater")]
 impl Secrets {
     pub fn random() -> std::io::Result<Self> {
         Ok(Self {

@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use super::params::Params;
 use super::request::{self, Dots};
 use super::{Cause, address, number, split_once};
+use crate::counted::{put_counted, take_counted};
 
 /// Four times what DNS carries.
 pub const MAX_HOST_LEN: usize = 1012;
@@ -121,21 +122,6 @@ fn split_variant(variant: u8) -> Option<(Scope, bool)> {
         _ => return None,
     };
     Some((scope, variant & 4 != 0))
-}
-
-#[inline]
-pub fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.extend_from_slice(&(bytes.len() as u16).to_be_bytes());
-    out.extend_from_slice(bytes);
-}
-
-/// Takes bytes that follow their length in two bytes.
-#[inline]
-pub fn take_counted<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (len, tail) = rest.split_first_chunk()?;
-    let (bytes, tail) = tail.split_at_checked(u16::from_be_bytes(*len).into())?;
-    *rest = tail;
-    Some(bytes)
 }
 
 const ESCAPED: &AsciiSet = &CONTROLS

@@ -1,7 +1,7 @@
 //! Maps in plain memory.
 
-use bloom_blocklist::entry::{Entry, Parsed, RequestUrl};
-use bloom_blocklist::map::{
+use bloom_blocklist_core::entry::{Entry, Parsed, RequestUrl};
+use bloom_blocklist_core::map::{
     Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
     Verdict, WritableMapping,
 };

@@ -1,8 +1,8 @@
 //! Maps as files: opening one, and following the path as new files replace it.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use super::format::{self, FormatError};
 use super::mapping::{Mapping, WritableMapping};
 use super::memory::Memory;
 use super::reader::Map;
+use crate::file_id::FileId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -33,20 +34,6 @@ impl OpenError {
             Self::Format(FormatError::Newer(_) | FormatError::Older(_)) | Self::Io(_) => "",
             Self::Format(_) => "; restart the updater, which writes it anew",
         }
-    }
-}
-
-/// Tells one file from another that has taken its path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FileId(u64, u64);
-
-impl FileId {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino())
-    }
-
-    pub fn at(path: &Path) -> io::Result<Self> {
-        fs::metadata(path).map(|metadata| Self::of(&metadata))
     }
 }
 

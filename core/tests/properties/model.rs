@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist::map::{Effect, NEVER, Probes, Scratch, Subject, Terms, Verdict};
+use bloom_blocklist_core::map::{Effect, NEVER, Probes, Scratch, Subject, Terms, Verdict};
 use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;

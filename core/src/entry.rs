@@ -16,11 +16,11 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use sha2::{Digest, Sha256};
 
 pub use address::{parse_address, parse_client, parse_v4, quick_network};
-pub use error::{Cause, EntryError, escape_controls, printable, quote};
+pub use error::{Cause, EntryError};
 pub use params::Params;
 pub(crate) use params::Walk;
 pub use request::RequestUrl;
-pub use url::{MAX_HOST_LEN, Scope, Url, put_counted, take_counted};
+pub use url::{MAX_HOST_LEN, Scope, Url};
 
 pub const MAX_LEN: usize = 16 * 1024;
 

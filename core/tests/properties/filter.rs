@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist::map::{Filter, Plan, Probes, Scratch, Subject, Terms, WritableMapping};
+use bloom_blocklist_core::map::{Filter, Plan, Probes, Scratch, Subject, Terms, WritableMapping};
 use fastrand::Rng;
 use itertools::Itertools;
 

@@ -19,10 +19,10 @@ mod terms;
 mod verdict;
 mod writer;
 
-pub use file::{FileId, Follower, OpenError, Predecessor};
+pub use file::{Follower, OpenError, Predecessor};
 pub use filter::Filter;
 pub use format::{FormatError, Secrets, VERSION};
-pub use mapping::{Mapping, WritableMapping, keep_heaps_small, release_free_memory};
+pub use mapping::{Mapping, WritableMapping};
 pub use memory::Memory;
 pub use nodes::Scratch;
 pub use reader::{Map, Probes, Unfinished};

@@ -1,8 +1,7 @@
 //! Many keys, each perhaps with a value, in two allocations.
 
+use bloom_blocklist_core::entry::{Entry, Parsed};
 use serde::{Deserialize, Serialize};
-
-use crate::entry::{Entry, Parsed};
 
 #[derive(Clone, Copy)]
 struct Item {
@@ -31,10 +30,6 @@ impl Batch {
         self.items.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
-    }
-
     pub fn size(&self) -> usize {
         self.bytes.len() + self.items.len() * size_of::<Item>()
     }
@@ -42,7 +37,7 @@ impl Batch {
     pub fn push(&mut self, key: &[u8], value: &impl Serialize) {
         let at = self.bytes.len();
         self.bytes.extend_from_slice(key);
-        crate::store::encode(value, &mut self.bytes);
+        super::codec::encode(value, &mut self.bytes);
         self.index(at, key.len());
     }
 
@@ -147,7 +142,7 @@ impl EntrySet {
     /// The key must be greater than all before it.
     #[inline]
     pub fn push(&mut self, key: &[u8]) {
-        crate::entry::put_counted(&mut self.0, key);
+        bloom_blocklist_core::counted::put_counted(&mut self.0, key);
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -155,7 +150,7 @@ impl EntrySet {
     }
 
     pub fn keys_in(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-        std::iter::from_fn(move || crate::entry::take_counted(&mut bytes))
+        std::iter::from_fn(move || bloom_blocklist_core::counted::take_counted(&mut bytes))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> + Clone {

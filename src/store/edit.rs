@@ -1,0 +1,98 @@
+//! Reading a source's holdings, and the one routine that edits them.
+
+use anyhow::{Result, ensure};
+use bloom_blocklist_core::entry::Entry;
+
+use super::Lists;
+use crate::model::{Counts, Damaged, Edit, Holding, Source, Standing, decode_all, encode};
+
+impl Lists<'_> {
+    /// Applies edits, sorted by entry, and reports each entry's standing before and after.
+    pub fn edit<'e>(
+        self,
+        source: &mut Source,
+        edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>,
+        counts: &mut Counts,
+        mut changed: impl FnMut(&[u8], Standing, Standing),
+    ) -> Result<()> {
+        self.holdings(source).merge(edits, |key, edits, old, new| {
+            // Each holder's last edit counts. Sorted, so that many holders cost no more than n log n.
+            edits.reverse();
+            edits.sort_by_key(Edit::holder);
+            edits.dedup_by_key(|edit| edit.holder());
+            let cutoff = if let [Edit::Expire(now), ..] = edits[..] {
+                now
+            } else {
+                0
+            };
+
+            let (mut before, mut after) = (Standing::default(), Standing::default());
+            let mut keep = |holding: &Holding<'_>| {
+                encode(holding, new);
+                after = after.add(holding);
+            };
+            for holding in decode_all::<Holding<'_>>(old) {
+                let holding = holding?;
+                before = before.add(&holding);
+                if holding.is_live(cutoff)
+                    && edits
+                        .binary_search_by_key(&Some(holding.holder), Edit::holder)
+                        .is_err()
+                {
+                    keep(&holding);
+                }
+            }
+            for edit in edits {
+                if let Edit::Hold(holding) = edit {
+                    keep(holding);
+                }
+            }
+
+            *match (before.is_held(), after.is_held()) {
+                (false, true) => &mut counts.added,
+                (true, true) => &mut counts.replaced,
+                (true, false) => &mut counts.removed,
+                (false, false) => &mut counts.absent,
+            } += 1;
+            if before != after {
+                source.entries =
+                    source.entries + u64::from(after.is_held()) - u64::from(before.is_held());
+                source.digest = source
+                    .digest
+                    .wrapping_add(after.digest(key))
+                    .wrapping_sub(before.digest(key));
+                changed(key, before, after);
+            }
+            Ok(())
+        })
+    }
+
+    /// Visits a source's entries in order, and makes sure that none is missing.
+    pub fn standings(
+        self,
+        source: &Source,
+        mut visit: impl FnMut(&[u8], Entry<'_>, Standing),
+    ) -> Result<()> {
+        let (mut entries, mut last_value, mut standing) = (0, Vec::new(), Standing::default());
+        self.holdings(source).scan(|key, value| {
+            if value != last_value {
+                standing = decode_all(value).try_fold(Standing::default(), |sum, holding| {
+                    holding.map(|h| sum.add(&h))
+                })?;
+                value.clone_into(&mut last_value);
+            }
+            visit(
+                key,
+                Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?,
+                standing,
+            );
+            entries += 1;
+            Ok(())
+        })?;
+        ensure!(
+            entries == source.entries,
+            Damaged("a source's entries do not add up")
+        );
+        Ok(())
+    }
+}
