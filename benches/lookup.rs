@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use bloom_blocklist_core::entry::Entry;
 use bloom_blocklist_core::map::{
-    Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
+    Attributes, Census, Effect, Filter, MapWriter, NEVER, Plan, Probes, Scratch, Secrets, Subject,
     Verdict, WritableMapping,
 };
 use criterion::{Criterion, criterion_group, criterion_main};
@@ -141,7 +141,7 @@ fn filters(criterion: &mut Criterion) {
 }
 
 fn lookups(criterion: &mut Criterion) {
-    let terms = Terms {
+    let attributes = Attributes {
         effect: Effect::Block,
         source: 0,
         expires: NEVER,
@@ -151,7 +151,7 @@ fn lookups(criterion: &mut Criterion) {
         let mut census = Census::default();
         keys.listed
             .iter()
-            .for_each(|&key| census.count(&Entry::Address(network(key)), terms));
+            .for_each(|&key| census.count(&Entry::Address(network(key)), attributes));
         // A filter of one block has all its bits set, so every lookup goes to the table.
         for (name, has_filter) in [("lookup/ours", true), ("lookup/ours-without-filter", false)] {
             let plan = Plan::new(
@@ -166,7 +166,7 @@ fn lookups(criterion: &mut Criterion) {
             let mut loader = writer.stage();
             keys.listed
                 .iter()
-                .for_each(|&key| loader.insert(&Entry::Address(network(key)), terms));
+                .for_each(|&key| loader.insert(&Entry::Address(network(key)), attributes));
             drop(loader);
             writer.publish();
             let (map, scratch, probes) = (

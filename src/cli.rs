@@ -84,7 +84,7 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
             reread(&target()?, feed.as_deref(), *force, out)?;
         }
         Command::Resync { force } => reread(&target()?, Some(KAFKA), *force, out)?,
-        Command::Parse { file, reading } => show::parse(file, reading, out)?,
+        Command::Parse { file, format } => show::parse(file, format, out)?,
         Command::Replay(replay) => replay::run(target, replay, out)?,
         Command::CreateTopic {
             partitions,

@@ -29,9 +29,9 @@ pub enum Request {
         source: String,
         record: ChangeRecord,
     },
-    /// A list of [`Claim`]s.
+    /// A list of [`HoldingInfo`]s.
     Explain { zone: String, entries: EntrySet },
-    /// An [`EntrySet`] for each source or, with `claims`, lists of [`Claim`]s.
+    /// An [`EntrySet`] for each source or, with `claims`, lists of [`HoldingInfo`]s.
     List {
         zone: String,
         source: Option<String>,
@@ -48,7 +48,7 @@ pub enum Request {
 
 /// One live holding of an entry.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Claim {
+pub struct HoldingInfo {
     pub entry: String,
     pub action: Action,
     pub source: String,
@@ -104,9 +104,7 @@ pub fn read_request(stream: &mut impl Read) -> Result<Request> {
     let request = read_frame(stream)?;
     let well_formed = match &request {
         Request::Change { record, .. } => {
-            record.add.is_well_formed()
-                && record.remove.is_well_formed()
-                && record.grounds.is_valid()
+            record.add.is_well_formed() && record.remove.is_well_formed() && record.terms.is_valid()
         }
         Request::Explain { entries, .. } => entries.is_well_formed(),
         _ => true,

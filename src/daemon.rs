@@ -15,14 +15,14 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::config::{Config, KAFKA, ZoneConfig};
-use crate::source::{Handle, feed, kafka};
+use crate::source::{SourceHandle, feed, kafka};
 use crate::zone::status::Status;
-use crate::zone::{RunDir, Upkeep, Zone, lock_dir};
+use crate::zone::{Maintenance, RunDir, Zone, lock_dir};
 
 struct Running {
     zone: Arc<Zone>,
     config: ZoneConfig,
-    sources: BTreeMap<String, Handle>,
+    sources: BTreeMap<String, SourceHandle>,
 }
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
 
     let mut socket_error = None;
     loop {
-        match received.recv_timeout(Upkeep::INTERVAL) {
+        match received.recv_timeout(Maintenance::INTERVAL) {
             Ok(SIGHUP) => match daemon.reload(config_path, &config, &run_dir) {
                 Ok(()) => log::info!("reloaded {}", config_path.display()),
                 Err(error) => log::error!("not reloaded, the old configuration stays: {error:#}"),
@@ -97,7 +97,7 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
         }
         let error = run_dir
             .claim()
-            .and_then(|()| socket.mend())
+            .and_then(|()| socket.repair())
             .err()
             .map(|error| format!("{error:#}"));
         error
@@ -182,7 +182,7 @@ impl Daemon {
                 config: config.zones[name].clone(),
                 sources: BTreeMap::new(),
             };
-            keep_up(Arc::downgrade(&running.zone))?;
+            spawn_maintenance(Arc::downgrade(&running.zone))?;
             self.zones.write().insert(name.clone(), running);
         }
         let outcomes = config.zones.iter().map(|(name, settings)| {
@@ -222,13 +222,15 @@ impl Daemon {
         *config = zone.config();
         for (source, feed) in config.feeds.clone() {
             if let btree_map::Entry::Vacant(place) = sources.entry(source.clone()) {
-                place.insert(Handle::spawn(&zone, &source, |post| feed::run(post, feed))?);
+                place.insert(SourceHandle::spawn(&zone, &source, |context| {
+                    feed::run(context, feed)
+                })?);
             }
         }
         if let Some(settings) = config.kafka.clone() {
             sources.insert(
                 KAFKA.to_owned(),
-                Handle::spawn(&zone, KAFKA, |post| kafka::run(post, settings))?,
+                SourceHandle::spawn(&zone, KAFKA, |context| kafka::run(context, settings))?,
             );
         }
         outcome
@@ -246,18 +248,18 @@ impl Daemon {
     }
 }
 
-fn keep_up(zone: Weak<Zone>) -> Result<()> {
-    let mut upkeep = Upkeep::default();
+fn spawn_maintenance(zone: Weak<Zone>) -> Result<()> {
+    let mut maintenance = Maintenance::default();
     std::thread::Builder::new()
-        .name("upkeep".into())
+        .name("maintenance".into())
         .spawn(move || {
             while zone
                 .upgrade()
                 .filter(|zone| !zone.is_closed())
-                .map(|zone| upkeep.run(&zone))
+                .map(|zone| maintenance.run(&zone))
                 .is_some()
             {
-                std::thread::sleep(Upkeep::INTERVAL);
+                std::thread::sleep(Maintenance::INTERVAL);
             }
         })?;
     Ok(())

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::clock;
-use crate::model::{Action, Edit, Grounds};
+use crate::model::{Action, Edit, Terms};
 use crate::model::{EntrySet, EntrySetBuilder};
 
 /// Sixty-four times what a broker takes by default.
@@ -42,7 +42,7 @@ pub struct Fields<'a> {
 /// What a key holds from now on.
 pub struct StateRecord {
     pub entries: EntrySet,
-    pub grounds: Grounds,
+    pub terms: Terms,
 }
 
 /// Removals, and then additions, as one change.
@@ -50,7 +50,7 @@ pub struct StateRecord {
 pub struct ChangeRecord {
     pub remove: EntrySet,
     pub add: EntrySet,
-    pub grounds: Grounds,
+    pub terms: Terms,
 }
 
 impl StateRecord {
@@ -68,7 +68,7 @@ impl StateRecord {
         };
         Ok(Self {
             entries,
-            grounds: fields.grounds(sent)?,
+            terms: fields.terms(sent)?,
         })
     }
 }
@@ -79,7 +79,7 @@ impl ChangeRecord {
         removals.merge_by(
             self.add
                 .keys()
-                .map(|key| (key, Edit::Hold(self.grounds.holding()))),
+                .map(|key| (key, Edit::Hold(self.terms.holding()))),
             |a, b| a.0 <= b.0,
         )
     }
@@ -100,7 +100,7 @@ impl ChangeRecord {
                 fields.add.as_deref().unwrap_or_default(),
                 fields.force.unwrap_or(false),
             )?,
-            grounds: fields.grounds(sent)?,
+            terms: fields.terms(sent)?,
         })
     }
 }
@@ -115,10 +115,10 @@ pub fn entry_set(spellings: &[impl AsRef<[u8]>], force: bool) -> Result<EntrySet
 
 impl<'a> Fields<'a> {
     /// Only what differs from the defaults; the expiry is left to the caller.
-    pub fn of(grounds: &'a Grounds, force: bool) -> Self {
+    pub fn of(terms: &'a Terms, force: bool) -> Self {
         Self {
-            action: Some(grounds.action).filter(|&action| action != Action::Block),
-            reason: (!grounds.reason.is_empty()).then(|| grounds.reason.as_str().into()),
+            action: Some(terms.action).filter(|&action| action != Action::Block),
+            reason: (!terms.reason.is_empty()).then(|| terms.reason.as_str().into()),
             force: force.then_some(true),
             ..Self::default()
         }
@@ -148,7 +148,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn grounds(self, sent: Duration) -> Result<Grounds> {
+    fn terms(self, sent: Duration) -> Result<Terms> {
         let expires = match (self.ttl, self.expires) {
             (Some(_), Some(_)) => bail!("give \"ttl\" or \"expires\", not both"),
             (None, None) => None,
@@ -163,7 +163,7 @@ impl<'a> Fields<'a> {
                 }
             },
         };
-        Grounds::new(
+        Terms::new(
             self.action.unwrap_or_default(),
             expires,
             self.reason.unwrap_or_default().into_owned(),

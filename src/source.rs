@@ -14,55 +14,55 @@ use crate::model::Counts;
 use crate::zone::{Change, Rebuild, Zone};
 
 /// A request to read the whole source again, from `refresh` or `resync`.
-pub struct Order {
+pub struct RereadRequest {
     pub force: bool,
     reply: Sender<Result<String>>,
 }
 
-impl Order {
+impl RereadRequest {
     pub fn answer(self, outcome: Result<String>) {
         let _ = self.reply.send(outcome);
     }
 }
 
 /// The daemon's end of a running source. Dropping it stops the source.
-pub struct Handle {
-    orders: Sender<Order>,
+pub struct SourceHandle {
+    rereads: Sender<RereadRequest>,
     stopped: Arc<AtomicBool>,
 }
 
 /// The source's own end.
-pub struct Post {
+pub struct SourceContext {
     pub zone: Arc<Zone>,
     pub name: String,
-    orders: Receiver<Order>,
+    rereads: Receiver<RereadRequest>,
     stopped: Arc<AtomicBool>,
 }
 
-impl Handle {
+impl SourceHandle {
     pub fn spawn(
         zone: &Arc<Zone>,
         name: &str,
-        run: impl FnOnce(Post) + Send + 'static,
+        run: impl FnOnce(SourceContext) + Send + 'static,
     ) -> Result<Self> {
-        let ((orders, inbox), stopped) = (mpsc::channel(), Arc::<AtomicBool>::default());
+        let ((rereads, inbox), stopped) = (mpsc::channel(), Arc::<AtomicBool>::default());
         zone.note(name, |activity| *activity = Default::default());
-        let post = Post {
+        let context = SourceContext {
             zone: zone.clone(),
             name: name.to_owned(),
-            orders: inbox,
+            rereads: inbox,
             stopped: stopped.clone(),
         };
         std::thread::Builder::new()
             .name(name.to_owned())
-            .spawn(move || run(post))?;
-        Ok(Self { orders, stopped })
+            .spawn(move || run(context))?;
+        Ok(Self { rereads, stopped })
     }
 
-    /// Sends the order now; the closure waits for its outcome.
-    pub fn order(&self, force: bool) -> impl FnOnce() -> Result<String> + use<> {
+    /// Sends the reread now; the closure waits for its outcome.
+    pub fn request_reread(&self, force: bool) -> impl FnOnce() -> Result<String> + use<> {
         let (reply, outcome) = mpsc::channel();
-        let _ = self.orders.send(Order { force, reply });
+        let _ = self.rereads.send(RereadRequest { force, reply });
         move || {
             outcome
                 .recv()
@@ -71,19 +71,19 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for SourceHandle {
     fn drop(&mut self) {
         self.stopped.store(true, Ordering::SeqCst);
     }
 }
 
-impl Post {
+impl SourceContext {
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst)
     }
 
-    pub fn wait_for_order(&self, timeout: Duration) -> Option<Order> {
-        self.orders.recv_timeout(timeout).ok()
+    pub fn wait_for_reread(&self, timeout: Duration) -> Option<RereadRequest> {
+        self.rereads.recv_timeout(timeout).ok()
     }
 
     /// Nobody waits for a stopped source's thread, so it must find out here, under the zone's lock,
@@ -101,7 +101,7 @@ impl Post {
     }
 }
 
-impl std::fmt::Display for Post {
+impl std::fmt::Display for SourceContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "zone {}: source {}", self.zone.name, self.name)
     }

@@ -145,7 +145,7 @@ impl Store {
 
     /// SQLite goes on writing to a file that was deleted, and all of it would be gone at the next
     /// start. This writes it back to its path.
-    pub fn mend_if_deleted(&mut self) -> Result<()> {
+    pub fn restore_if_deleted(&mut self) -> Result<()> {
         match FileId::at(&self.path) {
             Ok(file) if file == self.file => return Ok(()),
             Ok(_) => bail!(

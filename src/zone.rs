@@ -1,10 +1,10 @@
 //! A zone at work: the one path by which a change reaches the store and then the map.
 
 mod change;
+mod maintenance;
 mod published;
 mod run_dir;
 pub mod status;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,12 +16,12 @@ use bloom_blocklist_core::map::Predecessor;
 use parking_lot::Mutex;
 
 pub use change::Change;
+pub use maintenance::Maintenance;
 pub use run_dir::{RunDir, lock_dir};
-pub use upkeep::Upkeep;
 
 use crate::clock::PurgeClock;
 use crate::config::{KAFKA, LOCAL, ZoneConfig};
-use crate::model::{Counts, Kind, Source, Sources};
+use crate::model::{Counts, Source, SourceKind, Sources};
 use crate::store::{self, Snapshot, Store};
 use published::Published;
 use status::Report;
@@ -184,7 +184,7 @@ impl Zone {
 fn validate(sources: &Sources, config: &ZoneConfig) -> Result<()> {
     for name in config.feeds.keys() {
         if let Some(Source {
-            kind: Kind::Command,
+            kind: SourceKind::Command,
             entries: entries @ 1..,
             ..
         }) = sources.get(name)
@@ -205,9 +205,9 @@ impl Writer {
         let mut sources = Sources::new();
         for (name, source) in self.sources.iter() {
             let kept = match source.kind {
-                Kind::Command => source.entries > 0 || name == LOCAL,
-                Kind::Feed(_) => config.feeds.contains_key(name),
-                Kind::Kafka(_) | Kind::Staged(_) => config.kafka.is_some(),
+                SourceKind::Command => source.entries > 0 || name == LOCAL,
+                SourceKind::Feed(_) => config.feeds.contains_key(name),
+                SourceKind::Kafka(_) | SourceKind::Staged(_) => config.kafka.is_some(),
             };
             if kept {
                 sources.insert(name.clone(), source.clone());
@@ -218,12 +218,12 @@ impl Writer {
         let feeds = config
             .feeds
             .keys()
-            .map(|name| (name.as_str(), Kind::Feed(Default::default())));
+            .map(|name| (name.as_str(), SourceKind::Feed(Default::default())));
         let kafka = config
             .kafka
             .iter()
-            .map(|_| (KAFKA, Kind::Kafka(Default::default())));
-        for (name, kind) in feeds.chain(kafka).chain([(LOCAL, Kind::Command)]) {
+            .map(|_| (KAFKA, SourceKind::Kafka(Default::default())));
+        for (name, kind) in feeds.chain(kafka).chain([(LOCAL, SourceKind::Command)]) {
             if !sources.contains_key(name) {
                 let source = Source::new(&sources, name, kind);
                 transaction.save(&source)?;
@@ -256,7 +256,7 @@ impl Writer {
         make: &mut dyn FnMut(&mut Change<'_>) -> Result<()>,
     ) -> Result<Counts> {
         ensure!(!self.closed, "the updater is stopping; nothing was changed");
-        self.store.mend_if_deleted()?;
+        self.store.restore_if_deleted()?;
         let store_bytes = self.store.bytes();
         let no_space = self
             .store

@@ -3,6 +3,7 @@
 //! A counting Bloom [`filter`] answers most lookups from one cache line, and an exact [`table`]
 //! confirms its hits. `docs/design.md` has the byte layout and the publishing protocol.
 
+mod attributes;
 mod confirm;
 mod file;
 mod filter;
@@ -15,10 +16,10 @@ mod reader;
 mod screen;
 mod stem;
 mod table;
-mod terms;
 mod verdict;
 mod writer;
 
+pub use attributes::{Attributes, Effect, NEVER};
 pub use file::{Follower, OpenError, Predecessor};
 pub use filter::Filter;
 pub use format::{FormatError, Secrets, VERSION};
@@ -26,7 +27,6 @@ pub use mapping::{Mapping, WritableMapping};
 pub use memory::Memory;
 pub use nodes::Scratch;
 pub use reader::{Map, Probes, Unfinished};
-pub use terms::{Effect, NEVER, Terms};
 pub use verdict::{Client, Match, Subject, Verdict};
 pub use writer::{Census, Loader, MapWriter, Plan};
 

@@ -3,7 +3,9 @@
 use std::sync::atomic::AtomicU64;
 
 use bloom_blocklist_core::entry::{Entry, Parsed};
-use bloom_blocklist_core::map::{Census, Effect, MapWriter, Memory, NEVER, Plan, Secrets, Terms};
+use bloom_blocklist_core::map::{
+    Attributes, Census, Effect, MapWriter, Memory, NEVER, Plan, Secrets,
+};
 
 pub const ENTRIES: [&str; 9] = [
     "203.0.113.7",
@@ -35,14 +37,14 @@ pub fn map_in<M: Memory>(memory: impl FnOnce(usize) -> M) -> MapWriter<M> {
     let mut writer = MapWriter::new(memory(plan.words()), plan, 0);
     let mut loader = writer.stage();
     for spelling in ENTRIES {
-        let terms = Terms {
+        let attributes = Attributes {
             effect: Effect::Block,
             source: 0,
             expires: NEVER,
         };
         Parsed::new(spelling.as_bytes())
             .unwrap()
-            .for_each(|entry| loader.insert(&entry, terms));
+            .for_each(|entry| loader.insert(&entry, attributes));
     }
     drop(loader);
     writer.publish();

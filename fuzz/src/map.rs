@@ -63,7 +63,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             .explain(&subject, 0, &mut Scratch::default())
             .map_or(Vec::new(), |(_, matches)| matches)
         {
-            assert_printable(&(found.entry(&subject) + &map.source_name(found.terms().source)));
+            assert_printable(
+                &(found.entry(&subject) + &map.source_name(found.attributes().source)),
+            );
         }
     }
 });

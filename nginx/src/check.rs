@@ -358,7 +358,7 @@ impl<E: Exchange> Level<E> {
         let decision = found.and_then(|found| {
             let decision = &*exchange.pool().keep(Decision {
                 zone,
-                source: zone.source(found.terms().source),
+                source: zone.source(found.attributes().source),
                 subject,
                 found,
             })?;

@@ -102,7 +102,7 @@ pub enum Command {
         /// The list; - is standard input
         file: PathBuf,
         #[command(flatten)]
-        reading: Reading,
+        format: FormatArgs,
     },
     /// Report which requests of an access log would be refused
     #[command(
@@ -142,7 +142,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Reading {
+pub struct FormatArgs {
     /// The file's format, where recognising it leaves a doubt
     #[arg(long)]
     pub format: Option<Format>,
@@ -151,7 +151,7 @@ pub struct Reading {
     pub column: Option<Column>,
 }
 
-impl Reading {
+impl FormatArgs {
     pub fn options(&self, action: Action, force: bool) -> Options {
         Options {
             format: self.format,
@@ -172,7 +172,7 @@ pub struct Selection {
     #[arg(short, long)]
     pub file: Option<PathBuf>,
     #[command(flatten)]
-    pub reading: Reading,
+    pub format: FormatArgs,
     /// The source that holds the entries
     #[arg(long, default_value = LOCAL)]
     pub source: String,
@@ -211,7 +211,7 @@ pub struct Check {
     #[arg(short, long)]
     pub file: Option<PathBuf>,
     #[command(flatten)]
-    pub reading: Reading,
+    pub format: FormatArgs,
     /// Print a JSON object for each value
     #[arg(long)]
     pub json: bool,
@@ -241,7 +241,7 @@ pub struct Replay {
     #[arg(long, value_name = "FILE")]
     pub with: Option<PathBuf>,
     #[command(flatten)]
-    pub reading: Reading,
+    pub format: FormatArgs,
     /// With --with: let the list block private and loopback clients too
     #[arg(long, requires = "with")]
     pub private: bool,

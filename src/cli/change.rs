@@ -14,7 +14,7 @@ use super::{Target, input};
 use crate::clock;
 use crate::control::{self, Request};
 use crate::list;
-use crate::model::{Action, Counts, Grounds};
+use crate::model::{Action, Counts, Terms};
 use crate::model::{EntrySet, EntrySetBuilder};
 use crate::record::{self, ChangeRecord, Fields};
 use crate::source::kafka::Publisher;
@@ -38,7 +38,7 @@ fn select(selection: &Selection, action: Action, force: bool) -> Result<EntrySet
     if let Some(path) = &selection.file {
         input::add_list(
             path,
-            &selection.reading.options(action, force),
+            &selection.format.options(action, force),
             input::SKIPS_SHOWN,
             &mut set,
         )?;
@@ -57,14 +57,14 @@ pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
     let action = if *allow { Action::Allow } else { Action::Block };
     let add = select(selection, action, *force)?;
     let expires = ttl.map(|ttl| clock::expiry(clock::since_epoch(), ttl));
-    let grounds = Grounds::new(action, expires, reason.clone().unwrap_or_default())?;
+    let terms = Terms::new(action, expires, reason.clone().unwrap_or_default())?;
     if !selection.kafka {
         return submit(
             target,
             &selection.source,
             ChangeRecord {
                 add,
-                grounds,
+                terms,
                 ..ChangeRecord::default()
             },
             out,
@@ -79,7 +79,7 @@ pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
         &add,
         Fields {
             ttl,
-            ..Fields::of(&grounds, *force)
+            ..Fields::of(&terms, *force)
         },
         selection.key.as_deref(),
     )?;
@@ -152,7 +152,7 @@ fn submit(target: &Target, source: &str, record: ChangeRecord, out: &mut impl Wr
             .collect::<Vec<_>>()
     };
     let (added, removed) = (sample(&record.add), sample(&record.remove));
-    let (action, expires) = (record.grounds.action, record.grounds.expires);
+    let (action, expires) = (record.terms.action, record.terms.expires);
     let request = Request::Change {
         zone: target.zone.clone(),
         source: source.to_owned(),

@@ -11,10 +11,10 @@ use itertools::{Either, Itertools};
 use serde::Serialize;
 
 use super::args::Check;
-use super::output::{self, ClaimJson};
+use super::output::{self, HoldingJson};
 use super::{Target, input};
 use crate::clock;
-use crate::control::{self, Claim, Request};
+use crate::control::{self, HoldingInfo, Request};
 use crate::model::Action;
 use crate::record::entry_set;
 
@@ -37,7 +37,7 @@ pub struct Answer {
     input: String,
     pub outcome: Outcome,
     /// The deciding one first.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<HoldingInfo>,
 }
 
 pub struct Checker {
@@ -121,18 +121,20 @@ impl Checker {
             };
             answer.outcome = answer.outcome.max(outcome);
             matches.sort_by_key(|found| Some(found) != decider);
-            answer.claims.extend(matches.iter().map(|found| Claim {
-                entry: found.entry(subject),
-                action: if found.terms().effect == Effect::Allow {
-                    Action::Allow
-                } else {
-                    Action::Block
-                },
-                source: map.source_name(found.terms().source),
-                reason: String::new(),
-                expires: Some(found.terms().expires).filter(|&expires| expires != NEVER),
-                record: None,
-            }));
+            answer
+                .claims
+                .extend(matches.iter().map(|found| HoldingInfo {
+                    entry: found.entry(subject),
+                    action: if found.attributes().effect == Effect::Allow {
+                        Action::Allow
+                    } else {
+                        Action::Block
+                    },
+                    source: map.source_name(found.attributes().source),
+                    reason: String::new(),
+                    expires: Some(found.attributes().expires).filter(|&expires| expires != NEVER),
+                    record: None,
+                }));
         }
         if answer.claims.len() > 1 {
             let distinct = answer.claims.iter().unique_by(|claim| identity(claim));
@@ -147,7 +149,7 @@ fn is_request(text: &[u8]) -> bool {
         || memchr::memmem::find(text, b"://").is_some() && RequestUrl::split(text).is_some()
 }
 
-fn identity(claim: &Claim) -> (&str, &str, bool) {
+fn identity(claim: &HoldingInfo) -> (&str, &str, bool) {
     (&claim.entry, &claim.source, claim.action == Action::Allow)
 }
 
@@ -169,7 +171,7 @@ pub fn run(target: &Target, args: &Check, out: &mut impl Write) -> Result<bool> 
         let mut outcome = Ok(());
         let summary = input::read_list(
             path,
-            &args.reading.options(Action::Block, true),
+            &args.format.options(Action::Block, true),
             input::SKIPS_SHOWN,
             &mut |text, parsed| {
                 if outcome.is_ok() {
@@ -204,7 +206,7 @@ struct Report<'a> {
 struct AnswerJson<'a> {
     input: &'a str,
     verdict: &'static str,
-    matches: Vec<ClaimJson<'a>>,
+    matches: Vec<HoldingJson<'a>>,
 }
 
 impl Report<'_> {
@@ -245,7 +247,7 @@ impl Report<'_> {
                     bloom_blocklist_core::escape::escape_controls(input)
                 )?;
                 rows.clear();
-                rows.extend(detailed.map(|claim| output::claim_row(claim, now)));
+                rows.extend(detailed.map(|claim| output::holding_row(claim, now)));
                 output::table(out, "         by ", &rows)?;
             }
         }
@@ -253,7 +255,7 @@ impl Report<'_> {
         Ok(())
     }
 
-    fn details(&mut self, answers: &[Answer]) -> Vec<Claim> {
+    fn details(&mut self, answers: &[Answer]) -> Vec<HoldingInfo> {
         let spellings = answers
             .iter()
             .flat_map(|answer| &answer.claims)

@@ -7,7 +7,7 @@ use bloom_blocklist_core::escape::escape_controls;
 use serde::Serialize;
 
 use crate::clock;
-use crate::control::Claim;
+use crate::control::HoldingInfo;
 
 /// A longer cell pushes its own row out of line, not every row.
 const MAX_WIDTH: usize = 48;
@@ -63,8 +63,8 @@ pub fn entries(number: u64) -> String {
     count(number, "entry", "entries")
 }
 
-pub fn claim_row(claim: &Claim, now: u64) -> [Cow<'_, str>; 5] {
-    let Claim {
+pub fn holding_row(claim: &HoldingInfo, now: u64) -> [Cow<'_, str>; 5] {
+    let HoldingInfo {
         entry,
         action,
         source,
@@ -87,7 +87,7 @@ pub fn claim_row(claim: &Claim, now: u64) -> [Cow<'_, str>; 5] {
 }
 
 #[derive(Serialize)]
-pub struct ClaimJson<'a> {
+pub struct HoldingJson<'a> {
     entry: &'a str,
     action: &'static str,
     source: &'a str,
@@ -104,8 +104,8 @@ struct RecordJson<'a> {
     offset: i64,
 }
 
-impl<'a> From<&'a Claim> for ClaimJson<'a> {
-    fn from(claim: &'a Claim) -> Self {
+impl<'a> From<&'a HoldingInfo> for HoldingJson<'a> {
+    fn from(claim: &'a HoldingInfo) -> Self {
         Self {
             entry: &claim.entry,
             action: claim.action.as_str(),

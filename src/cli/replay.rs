@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bloom_blocklist_core::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
-    Verdict, WritableMapping,
+    Attributes, Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets,
+    Subject, Verdict, WritableMapping,
 };
 use hashbrown::HashMap;
 use indicatif::HumanCount;
@@ -82,12 +82,12 @@ fn candidate(path: &Path, args: &Replay) -> Result<MapWriter<WritableMapping>> {
     let mut entries = EntrySetBuilder::default();
     input::add_list(
         path,
-        &args.reading.options(Action::Block, false),
+        &args.format.options(Action::Block, false),
         input::SKIPS_SHOWN,
         &mut entries,
     )?;
     let (entries, mut census) = (entries.finish(), Census::default());
-    let terms = Terms {
+    let attributes = Attributes {
         effect: if args.private {
             Effect::Block
         } else {
@@ -98,13 +98,13 @@ fn candidate(path: &Path, args: &Replay) -> Result<MapWriter<WritableMapping>> {
     };
     entries
         .entries()
-        .for_each(|entry| census.count(&entry, terms));
+        .for_each(|entry| census.count(&entry, attributes));
     let plan = Plan::new(&census, 1, 0.01, Secrets::random()?)?;
     let mut writer = MapWriter::new(WritableMapping::anonymous(plan.words())?, plan, 0);
     let mut loader = writer.stage();
     entries
         .entries()
-        .for_each(|entry| loader.insert(&entry, terms));
+        .for_each(|entry| loader.insert(&entry, attributes));
     drop(loader);
     writer.publish();
     Ok(writer)

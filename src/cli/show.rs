@@ -10,12 +10,12 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
 
-use super::args::{List, Reading};
-use super::output::{self, ClaimJson, row};
+use super::args::{FormatArgs, List};
+use super::output::{self, HoldingJson, row};
 use super::{Target, input};
 use crate::clock;
 use crate::config::Config;
-use crate::control::{self, Claim, Request};
+use crate::control::{self, HoldingInfo, Request};
 use crate::model::Action;
 use crate::model::{EntrySet, EntrySetBuilder};
 use crate::zone::status::{SourceStatus, Status, ZoneStatus};
@@ -33,20 +33,20 @@ pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
         return write_keys(sets.iter().map(EntrySet::keys).kmerge().dedup(), out);
     }
     let (mut held, now) = (Vec::new(), clock::now());
-    let mut write = |claims: Vec<Claim>| match args.json {
+    let mut write = |claims: Vec<HoldingInfo>| match args.json {
         true => claims
             .iter()
-            .try_for_each(|claim| output::json_line(out, &ClaimJson::from(claim))),
+            .try_for_each(|claim| output::json_line(out, &HoldingJson::from(claim))),
         false => output::table(
             out,
             "",
             &claims
                 .iter()
-                .map(|claim| output::claim_row(claim, now))
+                .map(|claim| output::holding_row(claim, now))
                 .collect_vec(),
         ),
     };
-    for claims in control::call::<Vec<Claim>>(&target.socket(), &request)? {
+    for claims in control::call::<Vec<HoldingInfo>>(&target.socket(), &request)? {
         // Small sources share one table, so that their columns line up.
         held.append(&mut claims?);
         if held.len() > 1000 {
@@ -62,11 +62,11 @@ fn write_keys<'a>(keys: impl Iterator<Item = &'a [u8]>, out: &mut impl Write) ->
         .try_for_each(|entry| writeln!(out, "{entry}"))?)
 }
 
-pub fn parse(path: &Path, reading: &Reading, out: &mut impl Write) -> Result<()> {
+pub fn parse(path: &Path, format: &FormatArgs, out: &mut impl Write) -> Result<()> {
     let mut entries = EntrySetBuilder::default();
     input::add_list(
         path,
-        &reading.options(Action::Block, true),
+        &format.options(Action::Block, true),
         u64::MAX,
         &mut entries,
     )?;

@@ -13,15 +13,15 @@ use itertools::Itertools;
 use super::Daemon;
 use crate::clock;
 use crate::config::KAFKA;
-use crate::control::{Claim, Request, reply};
+use crate::control::{HoldingInfo, Request, reply};
 use crate::model::EntrySet;
-use crate::model::{Action, Damaged, Holding, Kind, Source};
+use crate::model::{Action, Damaged, Holding, Source, SourceKind};
 use crate::record::ChangeRecord;
 use crate::source::kafka;
 use crate::store::Snapshot;
 use crate::zone::{Rebuild, Zone};
 
-const CLAIMS_A_REPLY: usize = 4096;
+const HOLDINGS_PER_REPLY: usize = 4096;
 
 impl Daemon {
     pub(super) fn execute(
@@ -39,7 +39,7 @@ impl Daemon {
             } => change(&*self.zone(&zone)?, &source, &record, &user(), out),
             Request::Explain { zone, entries } => {
                 let snapshot = self.zone(&zone)?.snapshot()?;
-                let mut claims = Claims::new(&snapshot, None);
+                let mut claims = HoldingCollector::new(&snapshot, None);
                 for source in mapped(&snapshot) {
                     snapshot
                         .lists()
@@ -57,7 +57,7 @@ impl Daemon {
                 let snapshot = self.zone(&zone)?.snapshot()?;
                 let mut sources = mapped(&snapshot)
                     .filter(|other| source.as_ref().is_none_or(|name| *name == other.name));
-                let list = if claims { list_claims } else { list_entries };
+                let list = if claims { list_holdings } else { list_entries };
                 sources.try_for_each(|source| list(&snapshot, source, action, out))
             }
             Request::Reread {
@@ -77,7 +77,7 @@ impl Daemon {
                         .map_or(*name != KAFKA, |source| source == *name)
                 });
                 let waits = chosen
-                    .map(|(name, handle)| (name.clone(), handle.order(force)))
+                    .map(|(name, handle)| (name.clone(), handle.request_reread(force)))
                     .collect_vec();
                 drop(zones);
                 match source.as_deref() {
@@ -127,7 +127,7 @@ fn change(
     );
     let counts = zone.change(source, Rebuild::IfNeeded, |change| {
         ensure!(
-            matches!(change.source.kind, Kind::Command),
+            matches!(change.source.kind, SourceKind::Command),
             "source {source} is a feed, which its next reading would undo; to override an entry of it, use add --allow"
         );
         change.edit(record.edits())
@@ -148,7 +148,7 @@ fn change(
     };
     let (removed, added) = (
         sample(&record.remove, "remove"),
-        sample(&record.add, record.grounds.action.as_str()),
+        sample(&record.add, record.terms.action.as_str()),
     );
     log::info!(
         "zone {}: source {source}: {counts}, by {user}{removed}{added}",
@@ -171,27 +171,28 @@ fn list_entries(
     out: &mut dyn Write,
 ) -> Result<()> {
     let (now, mut live) = (clock::now(), EntrySet::default());
-    snapshot.lists().standings(source, |key, _, standing| {
-        if standing
-            .claims()
-            .any(|(other, expires)| now < expires && action.is_none_or(|action| action == other))
-        {
-            live.push(key);
-        }
-    })?;
+    snapshot
+        .lists()
+        .for_each_entry(source, |key, _, expiries| {
+            if expiries.by_action().any(|(other, expires)| {
+                now < expires && action.is_none_or(|action| action == other)
+            }) {
+                live.push(key);
+            }
+        })?;
     reply(&mut { out }, &live)
 }
 
-fn list_claims(
+fn list_holdings(
     snapshot: &Snapshot,
     source: &Source,
     action: Option<Action>,
     mut out: &mut dyn Write,
 ) -> Result<()> {
-    let mut claims = Claims::new(snapshot, action);
+    let mut claims = HoldingCollector::new(snapshot, action);
     snapshot.lists().holdings(source).scan(|key, value| {
         claims.add(source, key, value)?;
-        if claims.found.len() < CLAIMS_A_REPLY {
+        if claims.found.len() < HOLDINGS_PER_REPLY {
             Ok(())
         } else {
             reply(&mut out, &std::mem::take(&mut claims.found))
@@ -200,16 +201,16 @@ fn list_claims(
     reply(&mut out, &claims.found)
 }
 
-struct Claims<'a> {
+struct HoldingCollector<'a> {
     snapshot: &'a Snapshot,
     action: Option<Action>,
     now: u64,
     /// A group's record is as large as the group, so it is read once and not for each member.
     groups: HashMap<Vec<u8>, kafka::Origin>,
-    found: Vec<Claim>,
+    found: Vec<HoldingInfo>,
 }
 
-impl<'a> Claims<'a> {
+impl<'a> HoldingCollector<'a> {
     fn new(snapshot: &'a Snapshot, action: Option<Action>) -> Self {
         Self {
             snapshot,
@@ -235,7 +236,7 @@ impl<'a> Claims<'a> {
                 expires,
                 reason,
             } = holding;
-            let mut claim = Claim {
+            let mut claim = HoldingInfo {
                 entry: entry.to_string(),
                 action,
                 source: source.name.clone(),

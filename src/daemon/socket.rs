@@ -56,7 +56,7 @@ impl Socket {
     }
 
     /// Listens again if the socket was deleted.
-    pub fn mend(&mut self) -> Result<()> {
+    pub fn repair(&mut self) -> Result<()> {
         if FileId::at(&self.path).ok() != Some(self.file) {
             std::mem::replace(self, Self::listen(self.path.clone(), self.daemon.clone())?)
                 .stop_accepting();

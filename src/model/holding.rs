@@ -38,13 +38,13 @@ impl Action {
 
 /// What a change says of the entries it adds.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Grounds {
+pub struct Terms {
     pub action: Action,
     pub expires: Option<u64>,
     pub reason: String,
 }
 
-impl Grounds {
+impl Terms {
     pub fn new(action: Action, expires: Option<u64>, reason: String) -> Result<Self> {
         ensure!(
             reason.len() <= MAX_REASON_LEN,
@@ -57,7 +57,7 @@ impl Grounds {
         })
     }
 
-    /// For grounds that came from another process.
+    /// For terms that came from another process.
     pub fn is_valid(&self) -> bool {
         self.reason.len() <= MAX_REASON_LEN && self.expires.is_none_or(|expires| expires < NEVER)
     }
@@ -100,13 +100,13 @@ pub enum Edit<'a> {
 
 /// What a source's holdings of one entry come to: the latest expiry of each action.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Standing {
+pub struct Expiries {
     latest: [Option<u64>; 2],
     /// When the first of the holdings runs out.
     pub next_expiry: Option<u64>,
 }
 
-impl Standing {
+impl Expiries {
     #[inline]
     pub(crate) fn add(mut self, holding: &Holding<'_>) -> Self {
         let latest = &mut self.latest[holding.action as usize];
@@ -116,7 +116,7 @@ impl Standing {
     }
 
     #[inline]
-    pub fn claims(&self) -> impl Iterator<Item = (Action, u64)> + use<> {
+    pub fn by_action(&self) -> impl Iterator<Item = (Action, u64)> + use<> {
         let [block, allow] = self.latest;
         block
             .map(|expires| (Action::Block, expires))
@@ -127,7 +127,7 @@ impl Standing {
     /// The claims that the other lacks.
     #[inline]
     pub fn beyond(&self, other: Self) -> impl Iterator<Item = (Action, u64)> + use<> {
-        self.claims()
+        self.by_action()
             .filter(move |&(action, expires)| other.latest[action as usize] != Some(expires))
     }
 
@@ -138,7 +138,7 @@ impl Standing {
     #[inline]
     pub(crate) fn digest(&self, key: &[u8]) -> u128 {
         let hashes = self
-            .claims()
+            .by_action()
             .map(|(action, expires)| xxh3_128_with_seed(key, expires << 1 | action as u64));
         hashes.fold(0, u128::wrapping_add)
     }

@@ -13,12 +13,12 @@ pub struct Source {
     pub entries: u64,
     /// The sum of a hash of each entry with its action and expiry, so it depends on content alone.
     pub digest: u128,
-    pub kind: Kind,
+    pub kind: SourceKind,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum SourceKind {
     Command,
     Feed(FeedState),
     Kafka(KafkaState),
@@ -58,7 +58,7 @@ pub struct KafkaState {
 }
 
 impl Source {
-    pub fn new(sources: &Sources, name: &str, kind: Kind) -> Self {
+    pub fn new(sources: &Sources, name: &str, kind: SourceKind) -> Self {
         let id = sources
             .values()
             .map(|source| source.id + 1)
@@ -74,12 +74,12 @@ impl Source {
     }
 
     pub fn is_staged(&self) -> bool {
-        matches!(self.kind, Kind::Staged(_))
+        matches!(self.kind, SourceKind::Staged(_))
     }
 
     pub fn kafka(&self) -> Option<&KafkaState> {
         match &self.kind {
-            Kind::Kafka(state) | Kind::Staged(state) => Some(state),
+            SourceKind::Kafka(state) | SourceKind::Staged(state) => Some(state),
             _ => None,
         }
     }

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use bloom_blocklist_core::map::NEVER;
 
-use super::{Order, Post};
+use super::{RereadRequest, SourceContext};
 use crate::clock;
 use crate::config::FeedConfig;
 use crate::list::{self, Summary};
 use crate::model::{EntrySet, EntrySetBuilder};
-use crate::model::{FeedState, Grounds, Kind};
+use crate::model::{FeedState, SourceKind, Terms};
 use crate::record::ChangeRecord;
 use crate::zone::Rebuild;
 use download::{Download, RetryAfter};
@@ -30,9 +30,9 @@ pub fn validate(config: &FeedConfig) -> Result<()> {
         .map_or(Ok(()), |_| download::validate(config))
 }
 
-pub fn run(post: Post, config: FeedConfig) {
+pub fn run(context: SourceContext, config: FeedConfig) {
     let feed = Feed {
-        post,
+        context,
         config: &config,
     };
     match &config.path {
@@ -42,22 +42,22 @@ pub fn run(post: Post, config: FeedConfig) {
 }
 
 struct Feed<'a> {
-    post: Post,
+    context: SourceContext,
     config: &'a FeedConfig,
 }
 
 impl Feed<'_> {
     fn follow_url(&self) {
-        self.post.zone.note(&self.post.name, |activity| {
+        self.context.zone.note(&self.context.name, |activity| {
             activity.refresh = Some(self.config.refresh)
         });
         let (mut wait, mut failures) = (Duration::ZERO, 0);
         loop {
-            let order = self.post.wait_for_order(wait);
-            if self.post.is_stopped() {
+            let reread = self.context.wait_for_reread(wait);
+            if self.context.is_stopped() {
                 return;
             }
-            let outcome = self.download(order.as_ref().is_some_and(|order| order.force));
+            let outcome = self.download(reread.as_ref().is_some_and(|reread| reread.force));
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             wait = match failures {
                 0 => self.config.refresh,
@@ -74,27 +74,27 @@ impl Feed<'_> {
             wait = wait
                 .max(asked.map_or(Duration::ZERO, |asked| asked.delay))
                 .mul_f64(1.0 + fastrand::f64() / 10.0);
-            self.conclude(outcome, order);
+            self.conclude(outcome, reread);
         }
     }
 
     fn follow_file(&self, path: &Path) {
         let mut watch = Watch::new(path);
         let mut retry_at = None;
-        while !self.post.is_stopped() {
-            let order = self.post.wait_for_order(Watch::INTERVAL);
-            let force = order.as_ref().is_some_and(|order| order.force);
+        while !self.context.is_stopped() {
+            let reread = self.context.wait_for_reread(Watch::INTERVAL);
+            let force = reread.as_ref().is_some_and(|reread| reread.force);
             let due = watch.has_settled() || retry_at.is_some_and(|at| Instant::now() >= at);
-            if due || order.is_some() {
+            if due || reread.is_some() {
                 let content = watch
                     .read(force, |file| self.read(file))
                     .with_context(|| path.display().to_string());
-                if order.is_some() || !watch.is_unsettled() {
+                if reread.is_some() || !watch.is_unsettled() {
                     let outcome = content.and_then(|(entries, summary)| {
                         self.replace(&entries, summary, FeedState::default())
                     });
                     retry_at = outcome.is_err().then(|| Instant::now() + FIRST_RETRY * 6);
-                    self.conclude(outcome, order);
+                    self.conclude(outcome, reread);
                 }
             } else if watch.is_stuck() {
                 self.conclude(
@@ -107,13 +107,13 @@ impl Feed<'_> {
 
     fn state(&self) -> FeedState {
         match self
-            .post
+            .context
             .zone
             .sources()
-            .get(&self.post.name)
+            .get(&self.context.name)
             .map(|source| &source.kind)
         {
-            Some(Kind::Feed(state)) => state.clone(),
+            Some(SourceKind::Feed(state)) => state.clone(),
             _ => FeedState::default(),
         }
     }
@@ -168,10 +168,10 @@ impl Feed<'_> {
         let count = entries.count() as u64;
         ensure!(force || count > 0, "bad download: it has no entries");
         if let Some(source) = self
-            .post
+            .context
             .zone
             .sources()
-            .get(&self.post.name)
+            .get(&self.context.name)
             .filter(|source| !force && source.would_lose_most(count))
         {
             bail!(
@@ -195,26 +195,26 @@ impl Feed<'_> {
     fn replace(&self, entries: &EntrySet, summary: Summary, state: FeedState) -> Result<String> {
         let action = self.config.action;
         let mut record = ChangeRecord {
-            grounds: Grounds {
+            terms: Terms {
                 action,
-                ..Grounds::default()
+                ..Terms::default()
             },
             ..ChangeRecord::default()
         };
-        let snapshot = self.post.zone.snapshot()?;
+        let snapshot = self.context.zone.snapshot()?;
         let mut new = entries.keys().peekable();
-        snapshot.lists().standings(
+        snapshot.lists().for_each_entry(
             snapshot
                 .sources
-                .get(&self.post.name)
+                .get(&self.context.name)
                 .context("the source was stopped")?,
-            |key, _, standing| {
+            |key, _, expiries| {
                 while let Some(earlier) = new.next_if(|other| *other < key) {
                     record.add.push(earlier);
                 }
                 match new.next_if_eq(&key) {
                     None => record.remove.push(key),
-                    Some(_) if !standing.claims().eq([(action, NEVER)]) => record.add.push(key),
+                    Some(_) if !expiries.by_action().eq([(action, NEVER)]) => record.add.push(key),
                     Some(_) => {}
                 }
             },
@@ -240,33 +240,33 @@ impl Feed<'_> {
             report += &format!("; {skipped} skipped, the first at {first}");
         }
         if !record.add.is_empty() || !record.remove.is_empty() {
-            log::info!("{}: {report}", self.post);
+            log::info!("{}: {report}", self.context);
         }
         Ok(report)
     }
 
     fn save(&self, record: &ChangeRecord, state: FeedState) -> Result<String> {
         let counts = self
-            .post
-            .change(&self.post.name, Rebuild::IfNeeded, |change| {
-                change.source.kind = Kind::Feed(state.clone());
+            .context
+            .change(&self.context.name, Rebuild::IfNeeded, |change| {
+                change.source.kind = SourceKind::Feed(state.clone());
                 change.edit(record.edits())
             })?;
         Ok(counts.to_string())
     }
 
-    fn conclude(&self, outcome: Result<String>, order: Option<Order>) {
+    fn conclude(&self, outcome: Result<String>, reread: Option<RereadRequest>) {
         let error = outcome.as_ref().err().map(|error| {
             bloom_blocklist_core::escape::escape_controls(&format!("{error:#}")).into_owned()
         });
         let mut is_news = false;
-        if !self.post.is_stopped() {
-            self.post.zone.note(&self.post.name, |activity| {
+        if !self.context.is_stopped() {
+            self.context.zone.note(&self.context.name, |activity| {
                 is_news = std::mem::replace(&mut activity.error, error.clone()) != error
             });
         }
         if let Some(text) = error.as_ref().filter(|_| is_news) {
-            log::warn!("{}: {text}; the last good content stays", self.post);
+            log::warn!("{}: {text}; the last good content stays", self.context);
             // If the store is what failed, the note above still shows the error.
             let _ = self.save(
                 &ChangeRecord::default(),
@@ -276,9 +276,9 @@ impl Feed<'_> {
                 },
             );
         }
-        order
+        reread
             .into_iter()
             .zip([outcome])
-            .for_each(|(order, outcome)| order.answer(outcome));
+            .for_each(|(reread, outcome)| reread.answer(outcome));
     }
 }

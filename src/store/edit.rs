@@ -4,16 +4,16 @@ use anyhow::{Result, ensure};
 use bloom_blocklist_core::entry::Entry;
 
 use super::Lists;
-use crate::model::{Counts, Damaged, Edit, Holding, Source, Standing, decode_all, encode};
+use crate::model::{Counts, Damaged, Edit, Expiries, Holding, Source, decode_all, encode};
 
 impl Lists<'_> {
-    /// Applies edits, sorted by entry, and reports each entry's standing before and after.
+    /// Applies edits, sorted by entry, and reports each entry's expiries before and after.
     pub fn edit<'e>(
         self,
         source: &mut Source,
         edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>,
         counts: &mut Counts,
-        mut changed: impl FnMut(&[u8], Standing, Standing),
+        mut changed: impl FnMut(&[u8], Expiries, Expiries),
     ) -> Result<()> {
         self.holdings(source).merge(edits, |key, edits, old, new| {
             // Each holder's last edit counts. Sorted, so that many holders cost no more than n log n.
@@ -26,7 +26,7 @@ impl Lists<'_> {
                 0
             };
 
-            let (mut before, mut after) = (Standing::default(), Standing::default());
+            let (mut before, mut after) = (Expiries::default(), Expiries::default());
             let mut keep = |holding: &Holding<'_>| {
                 encode(holding, new);
                 after = after.add(holding);
@@ -68,15 +68,15 @@ impl Lists<'_> {
     }
 
     /// Visits a source's entries in order, and makes sure that none is missing.
-    pub fn standings(
+    pub fn for_each_entry(
         self,
         source: &Source,
-        mut visit: impl FnMut(&[u8], Entry<'_>, Standing),
+        mut visit: impl FnMut(&[u8], Entry<'_>, Expiries),
     ) -> Result<()> {
-        let (mut entries, mut last_value, mut standing) = (0, Vec::new(), Standing::default());
+        let (mut entries, mut last_value, mut expiries) = (0, Vec::new(), Expiries::default());
         self.holdings(source).scan(|key, value| {
             if value != last_value {
-                standing = decode_all(value).try_fold(Standing::default(), |sum, holding| {
+                expiries = decode_all(value).try_fold(Expiries::default(), |sum, holding| {
                     holding.map(|h| sum.add(&h))
                 })?;
                 value.clone_into(&mut last_value);
@@ -84,7 +84,7 @@ impl Lists<'_> {
             visit(
                 key,
                 Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?,
-                standing,
+                expiries,
             );
             entries += 1;
             Ok(())

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use bloom_blocklist_core::entry::Entry;
-use bloom_blocklist_core::map::{Census, Effect, Terms};
+use bloom_blocklist_core::map::{Attributes, Census, Effect};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_SOURCES;
 use crate::config::ZoneConfig;
-use crate::model::{Action, Counts, Edit, Kind, Source, Sources};
+use crate::model::{Action, Counts, Edit, Source, SourceKind, Sources};
 use crate::store::{PackedList, Transaction};
 
 pub struct Change<'a> {
@@ -48,8 +48,12 @@ pub(super) fn block_effect(config: &ZoneConfig, source: &str) -> Effect {
 }
 
 #[inline]
-pub(super) fn terms(source: u16, block: Effect, (action, expires): (Action, u64)) -> Terms {
-    Terms {
+pub(super) fn attributes(
+    source: u16,
+    block: Effect,
+    (action, expires): (Action, u64),
+) -> Attributes {
+    Attributes {
         effect: if action == Action::Allow {
             Effect::Allow
         } else {
@@ -65,8 +69,8 @@ impl Effects {
         !self.deltas.is_empty()
     }
 
-    /// Each entry with its terms, and whether they come or go.
-    pub fn deltas(&self, source: u16) -> impl Iterator<Item = (Entry<'_>, Terms, bool)> {
+    /// Each entry with its attributes, and whether they come or go.
+    pub fn deltas(&self, source: u16) -> impl Iterator<Item = (Entry<'_>, Attributes, bool)> {
         crate::model::decode_all(&self.deltas).flatten().filter_map(
             move |Delta {
                       key,
@@ -76,7 +80,7 @@ impl Effects {
                   }| {
                 Some((
                     Entry::from_key(key)?,
-                    terms(source, self.block, (action, expires)),
+                    attributes(source, self.block, (action, expires)),
                     insert,
                 ))
             },
@@ -98,7 +102,7 @@ impl<'a> Change<'a> {
             source.is_some() || others.len() < MAX_SOURCES,
             "a zone can have at most {MAX_SOURCES} sources"
         );
-        let source = source.unwrap_or_else(|| Source::new(sources, name, Kind::Command));
+        let source = source.unwrap_or_else(|| Source::new(sources, name, SourceKind::Command));
         let effects = Effects {
             block: block_effect(config, name),
             ..Effects::default()
@@ -150,7 +154,7 @@ impl<'a> Change<'a> {
                         },
                         deltas,
                     );
-                    additions.count(&entry, terms(0, block, (action, expires)));
+                    additions.count(&entry, attributes(0, block, (action, expires)));
                 }
             })
     }
@@ -160,7 +164,7 @@ impl<'a> Change<'a> {
     }
 
     /// Empties a source that is in no map.
-    pub fn restart_as(&mut self, kind: Kind) -> Result<()> {
+    pub fn restart_as(&mut self, kind: SourceKind) -> Result<()> {
         self.transaction.delete(&self.source)?;
         self.source = Source {
             entries: 0,
@@ -177,7 +181,7 @@ impl<'a> Change<'a> {
             id,
             entries,
             digest,
-            kind: Kind::Staged(state),
+            kind: SourceKind::Staged(state),
             ..
         }) = self.others.remove(staged)
         else {
@@ -190,7 +194,7 @@ impl<'a> Change<'a> {
             id,
             entries,
             digest,
-            kind: Kind::Kafka(state),
+            kind: SourceKind::Kafka(state),
             ..self.source.clone()
         };
         Ok(())

@@ -99,11 +99,11 @@ impl Published {
         }
         let source = writer.source(source);
         let mut loader = writer.stage();
-        for (entry, terms, insert) in effects.deltas(source) {
+        for (entry, attributes, insert) in effects.deltas(source) {
             if insert {
-                loader.insert(&entry, terms)
+                loader.insert(&entry, attributes)
             } else {
-                loader.remove(&entry, terms)
+                loader.remove(&entry, attributes)
             }
         }
         true
@@ -139,10 +139,10 @@ impl Published {
         let mut census = Census::default();
         for (index, source) in mapped().enumerate() {
             let (block, mut first_expiry) = (change::block_effect(config, &source.name), u64::MAX);
-            lists.standings(source, |_, entry, standing| {
-                first_expiry = first_expiry.min(standing.next_expiry.unwrap_or(u64::MAX));
-                standing.claims().for_each(|claim| {
-                    census.count(&entry, change::terms(index as u16, block, claim))
+            lists.for_each_entry(source, |_, entry, expiries| {
+                first_expiry = first_expiry.min(expiries.next_expiry.unwrap_or(u64::MAX));
+                expiries.by_action().for_each(|claim| {
+                    census.count(&entry, change::attributes(index as u16, block, claim))
                 });
             })?;
             super::expect_expiry(next_expiry, &source.name, first_expiry);
@@ -178,10 +178,10 @@ impl Published {
                 change::block_effect(config, &source.name),
             );
             let mut loader = writer.stage();
-            lists.standings(source, |_, entry, standing| {
-                standing
-                    .claims()
-                    .for_each(|claim| loader.insert(&entry, change::terms(index, block, claim)));
+            lists.for_each_entry(source, |_, entry, expiries| {
+                expiries.by_action().for_each(|claim| {
+                    loader.insert(&entry, change::attributes(index, block, claim))
+                });
             })?;
         }
         writer.publish();
@@ -208,7 +208,7 @@ impl Published {
             .0
             .as_ref()
             .map_or(Ok(()), |draft| fs::rename(draft, &self.path));
-        // Even if that failed, this is the map that matches the store, and upkeep will try again.
+        // Even if that failed, this is the map that matches the store, and maintenance will try again.
         drop(std::mem::replace(&mut built.draft, Draft(None)));
         self.current = Some(built);
         renamed.with_context(|| format!("cannot replace {}", self.path.display()))

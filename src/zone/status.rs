@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Writer, Zone};
 use crate::clock;
-use crate::model::{Counts, Kind, Source, Sources};
+use crate::model::{Counts, Source, SourceKind, Sources};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {
@@ -83,8 +83,8 @@ pub(super) struct Report {
     pub sources: Arc<Sources>,
     pub status: ZoneStatus,
     activity: BTreeMap<String, Activity>,
-    pub upkeep_error: Option<String>,
-    pub upkept_at: Option<Instant>,
+    pub maintenance_error: Option<String>,
+    pub maintained_at: Option<Instant>,
 }
 
 impl Report {
@@ -118,11 +118,11 @@ impl Zone {
         );
     }
 
-    /// False only when upkeep has been stuck for longer than any change takes.
+    /// False only when maintenance has been stuck for longer than any change takes.
     pub fn is_responsive(&self) -> bool {
         self.report
             .lock()
-            .upkept_at
+            .maintained_at
             .is_none_or(|at| at.elapsed() < Duration::from_secs(600))
     }
 
@@ -141,7 +141,7 @@ impl Zone {
                     (source.name.clone(), source_status(source, staged, activity))
                 })
                 .collect();
-        let error = report.upkeep_error.clone();
+        let error = report.maintenance_error.clone();
         ZoneStatus {
             ready: sources.values().all(|source| source.ready),
             healthy: error.is_none() && sources.values().all(|source| source.error.is_none()),
@@ -160,12 +160,12 @@ fn source_status(source: &Source, staged: Option<&Source>, activity: Activity) -
         ..Default::default()
     };
     match &source.kind {
-        Kind::Command => SourceStatus {
+        SourceKind::Command => SourceStatus {
             kind: "command".into(),
             ready: true,
             ..plain
         },
-        Kind::Feed(feed) => SourceStatus {
+        SourceKind::Feed(feed) => SourceStatus {
             kind: "feed".into(),
             ready: feed.read_at.is_some(),
             error: activity.error.or_else(|| feed.error.clone()),
@@ -175,7 +175,7 @@ fn source_status(source: &Source, staged: Option<&Source>, activity: Activity) -
             age_seconds: feed.read_at.map(|at| clock::now().saturating_sub(at)),
             ..plain
         },
-        Kind::Kafka(kafka) | Kind::Staged(kafka) => {
+        SourceKind::Kafka(kafka) | SourceKind::Staged(kafka) => {
             // During a first catch-up, progress is that of the staged copy.
             let progress = staged
                 .and_then(Source::kafka)

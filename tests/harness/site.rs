@@ -209,7 +209,7 @@ impl Site {
             add: entry_set(add, true)?,
             ..Default::default()
         };
-        record.grounds.expires = expires;
+        record.terms.expires = expires;
         control::ask(
             &self.path("run/control.sock"),
             &Request::Change {

@@ -1,5 +1,5 @@
-//! Seeded tests of entries, lists and records, with no server.
+//! Seeded tests of lists and records, with no server.
 
-mod entries;
 mod lists;
 mod records;
+mod spellings;

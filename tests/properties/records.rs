@@ -12,7 +12,7 @@ fn a_ttl_counts_from_the_timestamp_and_is_rounded_up() {
     let expires = |value: &str| {
         StateRecord::parse(b"203.0.113.7", value.as_bytes(), SENT)
             .unwrap()
-            .grounds
+            .terms
             .expires
     };
     assert_eq!(expires("{}"), None);
@@ -45,7 +45,7 @@ fn a_group_holds_its_entries_and_not_its_key() {
             .collect::<Vec<_>>(),
         ["/a", "/b"]
     );
-    assert_eq!(record.grounds.action, Action::Allow);
+    assert_eq!(record.terms.action, Action::Allow);
 }
 
 #[test]

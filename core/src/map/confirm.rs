@@ -1,12 +1,12 @@
 //! The exact half of a check: following the filter's hits into the tables.
 
+use super::attributes::Attributes;
 use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::nodes::{Node, Scratch, Shapes};
 use super::reader::{Map, Probes};
 use super::stem;
 use super::table::{Anchor, Side, TableId};
-use super::terms::Terms;
 use super::verdict::{Client, Place, Subject, Tally};
 use crate::entry::{RequestUrl, Scope, TokenHash, Walk};
 
@@ -44,26 +44,26 @@ impl<M: Memory> Confirm<'_, '_, M> {
         *self.budget >= 0 && self.map.may_hold(table, hash)
     }
 
-    /// Shows `found` the variant and terms of each entry under the anchor.
+    /// Shows `found` the variant and attributes of each entry under the anchor.
     #[inline(always)]
     fn search(
         &mut self,
         anchor: &Anchor,
         covers: impl Fn(u8) -> bool,
-        found: impl Fn(&mut Tally<'_>, u8, Terms),
+        found: impl Fn(&mut Tally<'_>, u8, Attributes),
     ) {
         let (table, mut held) = (self.map.layout.table(anchor.table), false);
         let searched = table.search(&self.map.memory, anchor, |_, head| {
             held = true;
             if head.is_visible(self.side)
                 && covers(head.variant())
-                && let Some(terms) = self
+                && let Some(attributes) = self
                     .map
                     .layout
-                    .terms
-                    .get(&self.map.memory, table.terms_of(head))
+                    .attributes
+                    .get(&self.map.memory, table.attributes_of(head))
             {
-                found(self.tally, head.variant(), terms);
+                found(self.tally, head.variant(), attributes);
             }
             // A slot of the other side may be half written, so nothing is concluded from it.
             head.has_company() || !head.is_visible(self.side)
@@ -91,9 +91,9 @@ impl<M: Memory> Confirm<'_, '_, M> {
                     len_of(variant) <= client.prefix_len
                         && variant == address.variant(anchor_len, len_of(variant))
                 },
-                |tally, variant, terms| {
-                    if !terms.effect.spares(&client) {
-                        tally.add(terms, Place::network(len_of(variant)), || None);
+                |tally, variant, attributes| {
+                    if !attributes.effect.spares(&client) {
+                        tally.add(attributes, Place::network(len_of(variant)), || None);
                     }
                 },
             );
@@ -110,7 +110,7 @@ impl<M: Memory> Confirm<'_, '_, M> {
             self.search(
                 &key::token_anchor(hash, &self.map.layout.secrets),
                 |variant| variant == key::TOKEN_VARIANT,
-                |tally, _, terms| tally.add(terms, Place::TOKEN, || None),
+                |tally, _, attributes| tally.add(attributes, Place::TOKEN, || None),
             );
         }
         self.tally.settle();
@@ -171,8 +171,8 @@ impl<M: Memory> Confirm<'_, '_, M> {
     #[inline(never)]
     fn path(&mut self, url: &RequestUrl, node: &Node, last: &mut Option<(Digest, Node)>) {
         let anchor = self.digest(url, node, last).anchor(node.trail);
-        self.search(&anchor, covers(url, node), |tally, variant, terms| {
-            tally.add(terms, Place::url(url, node, variant), || None)
+        self.search(&anchor, covers(url, node), |tally, variant, attributes| {
+            tally.add(attributes, Place::url(url, node, variant), || None)
         });
     }
 
@@ -222,8 +222,8 @@ impl<M: Memory> Confirm<'_, '_, M> {
                 self.search(
                     &digest.anchor(longer),
                     covers(url, node),
-                    |tally, variant, terms| {
-                        tally.add(terms, Place::url(url, node, variant), || {
+                    |tally, variant, attributes| {
+                        tally.add(attributes, Place::url(url, node, variant), || {
                             Some(Box::new(chosen().collect()))
                         })
                     },

@@ -1,9 +1,9 @@
 //! The header, and where each part of a map lies. All positions count 64-bit words.
 
+use super::attributes::AttributeTable;
 use super::filter::Filter;
 use super::memory::Memory;
 use super::table::{Head, Table, TableId};
-use super::terms::TermsTable;
 use crate::name;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMMAP");
@@ -75,7 +75,7 @@ impl Secrets {
 pub struct Sizes {
     pub sources: usize,
     pub filter_blocks: usize,
-    pub terms: usize,
+    pub attributes: usize,
     pub slots: [usize; TableId::COUNT],
 }
 
@@ -86,7 +86,7 @@ pub struct Layout {
     pub filter: Filter,
     pub secrets: Secrets,
     pub tables: [Table; TableId::COUNT],
-    pub terms: TermsTable,
+    pub attributes: AttributeTable,
     pub sizes: Sizes,
     pub words: usize,
 }
@@ -96,16 +96,16 @@ impl Layout {
         let mut end = SOURCES + sizes.sources * name::WORDS;
         let filter = Filter::new(end, sizes.filter_blocks);
         end += Filter::words(sizes.filter_blocks);
-        let terms = TermsTable::new(end, sizes.terms);
-        end += sizes.terms;
+        let attributes = AttributeTable::new(end, sizes.attributes);
+        end += sizes.attributes;
         let tables = TableId::ALL.map(|id| {
-            // A stem has a mark where the others have their terms.
-            let terms = if id == TableId::Stem {
-                1 << Head::MAX_TERMS_BITS
+            // A stem has a mark where the others have their attributes.
+            let attributes = if id == TableId::Stem {
+                1 << Head::MAX_ATTRIBUTES_BITS
             } else {
-                sizes.terms
+                sizes.attributes
             };
-            let table = Table::new(end, id, sizes.slots[id as usize], terms);
+            let table = Table::new(end, id, sizes.slots[id as usize], attributes);
             end += table.words();
             table
         });
@@ -113,7 +113,7 @@ impl Layout {
             filter,
             secrets,
             tables,
-            terms,
+            attributes,
             sizes,
             words: end,
         }
@@ -129,7 +129,7 @@ impl Layout {
         let sizes = [
             self.sizes.sources,
             self.sizes.filter_blocks,
-            self.sizes.terms,
+            self.sizes.attributes,
         ];
         for (word, size) in header[5..]
             .iter_mut()
@@ -164,7 +164,7 @@ impl Layout {
         let sizes = Sizes {
             sources: size(5),
             filter_blocks: size(6),
-            terms: size(7),
+            attributes: size(7),
             slots,
         };
         let layout = Self::new(

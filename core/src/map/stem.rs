@@ -15,7 +15,8 @@ pub const ANY: u32 = 0;
 
 /// A few bits of a parameter, so that a stem with one way on need not try all the others.
 pub fn mark_of(param: &[u8], layout: &Layout) -> u32 {
-    ((xxh3_64_with_seed(param, layout.secrets.seed) >> (64 - Head::MAX_TERMS_BITS)) as u32).max(1)
+    ((xxh3_64_with_seed(param, layout.secrets.seed) >> (64 - Head::MAX_ATTRIBUTES_BITS)) as u32)
+        .max(1)
 }
 
 fn anchor(trail: Trail) -> Anchor {
@@ -32,7 +33,7 @@ pub fn find(memory: &impl Memory, layout: &Layout, trail: Trail) -> (Option<u32>
     let (table, mut found) = (layout.table(TableId::Stem), None);
     let searched = table.search(memory, &anchor(trail), |_, head| {
         found = Some(if found.is_none() {
-            table.terms_of(head) as u32
+            table.attributes_of(head) as u32
         } else {
             ANY
         });

@@ -54,7 +54,7 @@ pub struct Anchor {
     pub key: u128,
 }
 
-/// From the low bits up: two for visibility, one for company, the variant, the index of the terms,
+/// From the low bits up: two for visibility, one for company, the variant, the index of the attributes,
 /// and as much of the key as there is room for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Head(u64);
@@ -79,8 +79,8 @@ impl Head {
     const VACATED: Self = Self(4);
     const COMPANY: u64 = 4;
     const VARIANT_SHIFT: u32 = 3;
-    const TERMS_SHIFT: u32 = 7;
-    pub const MAX_TERMS_BITS: u32 = 25;
+    const ATTRIBUTES_SHIFT: u32 = 7;
+    pub const MAX_ATTRIBUTES_BITS: u32 = 25;
 
     #[inline]
     pub fn is_visible(self, side: Side) -> bool {
@@ -128,10 +128,13 @@ pub struct Searched {
 }
 
 impl Table {
-    /// `terms` is how many different indexes a head must be able to hold.
-    pub fn new(start: usize, id: TableId, slots: usize, terms: usize) -> Self {
-        let key_shift =
-            Head::TERMS_SHIFT + terms.next_power_of_two().ilog2().min(Head::MAX_TERMS_BITS);
+    /// `attributes` is how many different indexes a head must be able to hold.
+    pub fn new(start: usize, id: TableId, slots: usize, attributes: usize) -> Self {
+        let key_shift = Head::ATTRIBUTES_SHIFT
+            + attributes
+                .next_power_of_two()
+                .ilog2()
+                .min(Head::MAX_ATTRIBUTES_BITS);
         Self {
             start,
             slots,
@@ -156,14 +159,18 @@ impl Table {
     }
 
     #[inline]
-    pub fn new_head(&self, anchor: &Anchor, variant: u8, terms: usize, side: Side) -> Head {
+    pub fn new_head(&self, anchor: &Anchor, variant: u8, attributes: usize, side: Side) -> Head {
         let (key, variant) = ((anchor.key as u64) << self.key_shift, u64::from(variant));
-        Head(key | (terms as u64) << Head::TERMS_SHIFT | variant << Head::VARIANT_SHIFT | side.0)
+        Head(
+            key | (attributes as u64) << Head::ATTRIBUTES_SHIFT
+                | variant << Head::VARIANT_SHIFT
+                | side.0,
+        )
     }
 
     #[inline]
-    pub fn terms_of(&self, head: Head) -> usize {
-        ((head.0 & !(u64::MAX << self.key_shift)) >> Head::TERMS_SHIFT) as usize
+    pub fn attributes_of(&self, head: Head) -> usize {
+        ((head.0 & !(u64::MAX << self.key_shift)) >> Head::ATTRIBUTES_SHIFT) as usize
     }
 
     #[inline]

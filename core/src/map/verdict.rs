@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use super::attributes::{Attributes, Effect};
 use super::nodes::Node;
-use super::terms::{Effect, Terms};
 use crate::entry::{Entry, RequestUrl, TokenHash, Url};
 
 /// A client, or a network, which only the entries that cover all of it match. An IPv4 client must
@@ -117,15 +117,15 @@ type Chosen = Option<Box<Box<[usize]>>>;
 /// in small fields and then moved stalls the processor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Match {
-    terms: u64,
+    attributes: u64,
     place: Place,
     params: Chosen,
 }
 
 impl Match {
     #[inline]
-    pub fn terms(&self) -> Terms {
-        Terms::from_word(self.terms)
+    pub fn attributes(&self) -> Attributes {
+        Attributes::from_word(self.attributes)
     }
 
     /// The canonical spelling of the entry, worked out from the subject that it was found for.
@@ -199,23 +199,23 @@ impl<'a> Tally<'a> {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, terms: Terms, place: Place, params: impl FnOnce() -> Chosen) {
-        if self.now >= terms.expires {
+    pub fn add(&mut self, attributes: Attributes, place: Place, params: impl FnOnce() -> Chosen) {
+        if self.now >= attributes.expires {
             return;
         }
         let found = Match {
-            terms: terms.to_word(),
+            attributes: attributes.to_word(),
             place,
             params: params(),
         };
         self.all.iter_mut().for_each(|all| all.push(found.clone()));
-        match &mut self.best[usize::from(terms.effect == Effect::Allow)] {
+        match &mut self.best[usize::from(attributes.effect == Effect::Allow)] {
             best @ None => *best = Some(found),
             Some(best)
                 if (best.place, &best.params) == (place, &found.params)
-                    && best.terms().expires < terms.expires =>
+                    && best.attributes().expires < attributes.expires =>
             {
-                best.terms = found.terms
+                best.attributes = found.attributes
             }
             Some(_) => {}
         }

@@ -11,13 +11,13 @@ use ipnet::IpNet;
 
 pub use plan::{Census, Plan};
 
+use super::attributes::Attributes;
 use super::format;
 use super::key::{self, Digest, Family, Trail, V4, V6};
 use super::memory::Memory;
 use super::reader::Map;
 use super::stem;
 use super::table::{Anchor, Head, Side, TableId};
-use super::terms::Terms;
 use crate::entry::{Entry, Scope, Url};
 use crate::name;
 
@@ -32,7 +32,7 @@ pub struct MapWriter<M> {
     live: [usize; TableId::COUNT],
     /// Slots that are not empty: the live and the vacated.
     used: [usize; TableId::COUNT],
-    terms_used: usize,
+    attributes_used: usize,
     removals: usize,
     /// Distinct entries on the side being staged.
     entries: u64,
@@ -46,7 +46,7 @@ pub struct MapWriter<M> {
 struct Edit {
     anchor: Anchor,
     variant: u8,
-    terms: Terms,
+    attributes: Attributes,
     insert: bool,
 }
 
@@ -64,7 +64,7 @@ impl<M: Memory> MapWriter<M> {
             sources: Vec::new(),
             live: Default::default(),
             used: Default::default(),
-            terms_used: 0,
+            attributes_used: 0,
             removals: 0,
             entries: 0,
             building: true,
@@ -97,7 +97,11 @@ impl<M: Memory> MapWriter<M> {
         let fits = |used: usize, more: usize, slots: usize| used + more <= plan::usable(slots);
         (self.sources.len() < sizes.sources || self.sources.iter().any(|name| name == source))
             && self.holdings() + additions.holdings() <= self.plan.capacity
-            && fits(self.terms_used, additions.terms(), sizes.terms)
+            && fits(
+                self.attributes_used,
+                additions.attributes(),
+                sizes.attributes,
+            )
             && (0..TableId::COUNT)
                 .all(|id| fits(self.used[id], additions.slots[id], sizes.slots[id]))
     }
@@ -108,7 +112,7 @@ impl<M: Memory> MapWriter<M> {
         self.plan.is_oversized_for(&self.live) || self.removals > self.plan.capacity
     }
 
-    /// The index that terms use for this source.
+    /// The index that attributes use for this source.
     pub fn source(&mut self, source: &str) -> u16 {
         let known = self.sources.iter().position(|name| name == source);
         let index = known.unwrap_or(self.sources.len()) as u16;
@@ -197,7 +201,7 @@ impl<M: Memory> MapWriter<M> {
         &Edit {
             ref anchor,
             variant,
-            terms,
+            attributes,
             insert,
         }: &Edit,
     ) {
@@ -217,7 +221,7 @@ impl<M: Memory> MapWriter<M> {
             }
             if head.is_visible(side) && head.variant() == variant {
                 holders += 1;
-                if layout.terms.get(memory, table.terms_of(head)) == Some(terms) {
+                if layout.attributes.get(memory, table.attributes_of(head)) == Some(attributes) {
                     same = Some((slot, head));
                 }
             }
@@ -225,8 +229,11 @@ impl<M: Memory> MapWriter<M> {
         });
         let slot = match (insert, same, searched.free) {
             (true, None, Some(slot)) => {
-                let (index, new) = layout.terms.intern(memory, terms, layout.secrets.seed);
-                self.terms_used += usize::from(new);
+                let (index, new) =
+                    layout
+                        .attributes
+                        .intern(memory, attributes, layout.secrets.seed);
+                self.attributes_used += usize::from(new);
                 self.used[anchor.table as usize] +=
                     usize::from(table.head(memory, slot) == Head::EMPTY);
                 self.live[anchor.table as usize] += 1;
@@ -331,7 +338,7 @@ impl<M: Memory> MapWriter<M> {
 /// Stages edits, a few behind the caller so that their cache misses overlap.
 ///
 /// Inserting what is there, or removing what is not, does nothing. One change edits each
-/// pair of entry and terms at most once.
+/// pair of entry and attributes at most once.
 pub struct Loader<'a, M: Memory> {
     writer: &'a mut MapWriter<M>,
     pending: Vec<Edit>,
@@ -339,17 +346,17 @@ pub struct Loader<'a, M: Memory> {
 
 impl<M: Memory> Loader<'_, M> {
     #[inline]
-    pub fn insert(&mut self, entry: &Entry<'_>, terms: Terms) {
-        self.push(entry, terms, true);
+    pub fn insert(&mut self, entry: &Entry<'_>, attributes: Attributes) {
+        self.push(entry, attributes, true);
     }
 
     #[inline]
-    pub fn remove(&mut self, entry: &Entry<'_>, terms: Terms) {
-        self.push(entry, terms, false);
+    pub fn remove(&mut self, entry: &Entry<'_>, attributes: Attributes) {
+        self.push(entry, attributes, false);
     }
 
     #[inline]
-    fn push(&mut self, entry: &Entry<'_>, terms: Terms, insert: bool) {
+    fn push(&mut self, entry: &Entry<'_>, attributes: Attributes, insert: bool) {
         let (anchor, variant) = self.writer.file(entry, insert);
         let Map { memory, layout } = &self.writer.map;
         layout.table(anchor.table).prefetch(memory, anchor.hash);
@@ -357,7 +364,7 @@ impl<M: Memory> Loader<'_, M> {
         self.pending.push(Edit {
             anchor,
             variant,
-            terms,
+            attributes,
             insert,
         });
         if self.pending.len() == IN_FLIGHT {

@@ -2,7 +2,9 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist_core::map::{Filter, Plan, Probes, Scratch, Subject, Terms, WritableMapping};
+use bloom_blocklist_core::map::{
+    Attributes, Filter, Plan, Probes, Scratch, Subject, WritableMapping,
+};
 use fastrand::Rng;
 use itertools::Itertools;
 
@@ -120,14 +122,14 @@ fn every_bit_of_a_key_counts_in_the_tables() {
     {
         for shift in (128 - len..=116).rev().step_by(7).chain([128 - len]) {
             let address = |number: u64| Ipv6Addr::from_bits(!(u128::from(number) << shift));
-            let terms = |number: u64| Terms {
+            let attributes = |number: u64| Attributes {
                 expires: 1 + number % expiries,
                 ..BLOCK
             };
             let is_listed = |number: &u64| number.count_ones().is_multiple_of(2);
             let entries = (0..4096)
                 .filter(is_listed)
-                .map(|number| (format!("{}/{len}", address(number)), terms(number)));
+                .map(|number| (format!("{}/{len}", address(number)), attributes(number)));
             let entries = entries.collect_vec();
             let plan = Plan::new(&census(&entries), 1, 1.0, secrets(shift)).unwrap();
             let writer = build_in(

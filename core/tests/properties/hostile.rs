@@ -63,7 +63,7 @@ fn any_bytes_behind_the_header_give_an_answer_in_bounded_steps() {
             assert!(probes.total < 1000);
             for found in matches {
                 assert!(
-                    (found.entry(&subject) + &map.source_name(found.terms().source))
+                    (found.entry(&subject) + &map.source_name(found.attributes().source))
                         .bytes()
                         .all(|byte| byte.is_ascii_graphic())
                 );

@@ -1,5 +1,6 @@
-//! Seeded tests of the map, with no server.
+//! Seeded tests of entries and the map, with no server.
 
+mod entries;
 mod filter;
 mod format;
 mod hostile;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist_core::map::{Effect, NEVER, Probes, Scratch, Subject, Terms, Verdict};
+use bloom_blocklist_core::map::{Attributes, Effect, NEVER, Probes, Scratch, Subject, Verdict};
 use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;
@@ -129,12 +129,12 @@ impl Rule {
         }
     }
 
-    fn covers(&self, request: &Request, terms: &Terms) -> bool {
+    fn covers(&self, request: &Request, attributes: &Attributes) -> bool {
         match self {
             Self::Network(net) => {
                 let is_private = matches!(request.client, IpAddr::V4(v4) if v4.octets()[0] == 10);
                 net.contains(&request.client)
-                    && !(is_private && terms.effect == Effect::BlockPublic)
+                    && !(is_private && attributes.effect == Effect::BlockPublic)
             }
             Self::Url {
                 prefix,
@@ -159,10 +159,10 @@ impl Rule {
     }
 }
 
-fn spelled(rules: &[(Rule, Terms)]) -> Vec<(String, Terms)> {
+fn spelled(rules: &[(Rule, Attributes)]) -> Vec<(String, Attributes)> {
     rules
         .iter()
-        .map(|(rule, terms)| (rule.spelling(), *terms))
+        .map(|(rule, attributes)| (rule.spelling(), *attributes))
         .collect()
 }
 
@@ -172,7 +172,7 @@ fn verdicts_equal_a_plain_model() {
     let (mut seen, scratch) = ([0; 3], &mut Scratch::default());
     for seed in seeds(60) {
         let mut rng = Rng::with_seed(seed);
-        let (mut held, mut writer) = (Vec::<(Rule, Terms)>::new(), build(&[], seed));
+        let (mut held, mut writer) = (Vec::<(Rule, Attributes)>::new(), build(&[], seed));
         for _ in 0..40 {
             let (removed, mut kept): (Vec<_>, Vec<_>) =
                 held.iter().cloned().partition(|_| rng.u8(..4) == 0);
@@ -184,25 +184,25 @@ fn verdicts_equal_a_plain_model() {
                     Effect::BlockPublic,
                     Effect::Allow,
                 ][rng.usize(..4)];
-                let terms = Terms {
+                let attributes = Attributes {
                     effect,
                     source: rng.u16(..3),
                     expires: if rng.bool() { NEVER } else { rng.u64(1..4) },
                 };
-                // Some are there already, under the same terms or others.
+                // Some are there already, under the same attributes or others.
                 let rule = if rng.u8(..4) == 0 && !held.is_empty() {
                     held[rng.usize(..held.len())].0.clone()
                 } else {
                     Rule::random(&mut rng)
                 };
-                if !removed.contains(&(rule.clone(), terms)) {
-                    added.push((rule, terms));
+                if !removed.contains(&(rule.clone(), attributes)) {
+                    added.push((rule, attributes));
                 }
             }
             assert!(writer.has_room("local", &census(&spelled(&added))));
             let absent = (
                 Rule::random(&mut rng),
-                Terms {
+                Attributes {
                     effect: Effect::Block,
                     source: 9,
                     expires: NEVER,
@@ -248,13 +248,15 @@ fn verdicts_equal_a_plain_model() {
                 );
                 let covering = held
                     .iter()
-                    .filter(|(rule, terms)| now < terms.expires && rule.covers(&request, terms))
+                    .filter(|(rule, attributes)| {
+                        now < attributes.expires && rule.covers(&request, attributes)
+                    })
                     .collect_vec();
                 let of_kind = |network: bool| {
                     let has = |allow: bool| {
-                        covering.iter().any(|(rule, terms)| {
+                        covering.iter().any(|(rule, attributes)| {
                             matches!(rule, Rule::Network(_)) == network
-                                && (terms.effect == Effect::Allow) == allow
+                                && (attributes.effect == Effect::Allow) == allow
                         })
                     };
                     if has(false) {

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, Ordering::Relaxed};
 
-use bloom_blocklist_core::map::{Map, MapWriter, Memory, Terms};
+use bloom_blocklist_core::map::{Attributes, Map, MapWriter, Memory};
 use fastrand::Rng;
 
 use crate::support::{ALLOW, BLOCK, build_in, is_blocked, plan, seeds, stage, with};
 
 type Words = Arc<[AtomicU64]>;
-type Entries = Vec<(String, Terms)>;
+type Entries = Vec<(String, Attributes)>;
 
 fn zeroed(count: usize) -> Words {
     (0..count).map(|_| AtomicU64::new(0)).collect()
@@ -85,7 +85,7 @@ fn after_every_store_a_reader_sees_the_old_list_or_the_new() {
             let all = [with(BLOCK, spellings), with(ALLOW, spellings)].concat();
             let next: Entries = all
                 .into_iter()
-                .filter(|(_, terms)| rng.u8(..10) < if *terms == ALLOW { 1 } else { 4 })
+                .filter(|(_, attributes)| rng.u8(..10) < if *attributes == ALLOW { 1 } else { 4 })
                 .collect();
             let lacking = |from: &Entries, other: &Entries| {
                 from.iter()
@@ -257,7 +257,7 @@ fn under_loom_a_swapped_ban_never_lapses() {
 
 #[test]
 fn under_loom_a_side_that_is_used_again_misleads_no_reader() {
-    let lists = [10, 20, 30].map(|expires| with(Terms { expires, ..BLOCK }, ["203.0.113.7"]));
+    let lists = [10, 20, 30].map(|expires| with(Attributes { expires, ..BLOCK }, ["203.0.113.7"]));
     model(lists.to_vec(), "203.0.113.7", true);
 }
 

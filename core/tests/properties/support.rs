@@ -2,16 +2,16 @@
 
 use bloom_blocklist_core::entry::{Entry, Parsed, RequestUrl};
 use bloom_blocklist_core::map::{
-    Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets, Subject, Terms,
-    Verdict, WritableMapping,
+    Attributes, Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets,
+    Subject, Verdict, WritableMapping,
 };
 
-pub const BLOCK: Terms = Terms {
+pub const BLOCK: Attributes = Attributes {
     effect: Effect::Block,
     source: 0,
     expires: NEVER,
 };
-pub const ALLOW: Terms = Terms {
+pub const ALLOW: Attributes = Attributes {
     effect: Effect::Allow,
     ..BLOCK
 };
@@ -36,39 +36,44 @@ pub fn each_entry(spelling: &str, visit: impl FnMut(Entry<'_>)) {
     Parsed::new(spelling.as_bytes()).unwrap().for_each(visit);
 }
 
-pub fn census(entries: &[(String, Terms)]) -> Census {
+pub fn census(entries: &[(String, Attributes)]) -> Census {
     let mut census = Census::default();
-    entries
-        .iter()
-        .for_each(|(spelling, terms)| each_entry(spelling, |entry| census.count(&entry, *terms)));
+    entries.iter().for_each(|(spelling, attributes)| {
+        each_entry(spelling, |entry| census.count(&entry, *attributes))
+    });
     census
 }
 
-pub fn plan(entries: &[(String, Terms)], seed: u64) -> Plan {
+pub fn plan(entries: &[(String, Attributes)], seed: u64) -> Plan {
     Plan::new(&census(entries), 4, 0.01, secrets(seed)).unwrap()
 }
 
 pub fn stage<M: Memory>(
     writer: &mut MapWriter<M>,
-    remove: &[(String, Terms)],
-    add: &[(String, Terms)],
+    remove: &[(String, Attributes)],
+    add: &[(String, Attributes)],
 ) {
     let mut loader = writer.stage();
-    remove
-        .iter()
-        .for_each(|(spelling, terms)| each_entry(spelling, |entry| loader.remove(&entry, *terms)));
-    add.iter()
-        .for_each(|(spelling, terms)| each_entry(spelling, |entry| loader.insert(&entry, *terms)));
+    remove.iter().for_each(|(spelling, attributes)| {
+        each_entry(spelling, |entry| loader.remove(&entry, *attributes))
+    });
+    add.iter().for_each(|(spelling, attributes)| {
+        each_entry(spelling, |entry| loader.insert(&entry, *attributes))
+    });
 }
 
-pub fn build_in<M: Memory>(memory: M, plan: Plan, entries: &[(String, Terms)]) -> MapWriter<M> {
+pub fn build_in<M: Memory>(
+    memory: M,
+    plan: Plan,
+    entries: &[(String, Attributes)],
+) -> MapWriter<M> {
     let mut writer = MapWriter::new(memory, plan, 0);
     stage(&mut writer, &[], entries);
     writer.publish();
     writer
 }
 
-pub fn build(entries: &[(String, Terms)], seed: u64) -> MapWriter<WritableMapping> {
+pub fn build(entries: &[(String, Attributes)], seed: u64) -> MapWriter<WritableMapping> {
     let plan = plan(entries, seed);
     build_in(
         WritableMapping::anonymous(plan.words()).unwrap(),
@@ -78,12 +83,12 @@ pub fn build(entries: &[(String, Terms)], seed: u64) -> MapWriter<WritableMappin
 }
 
 pub fn with(
-    terms: Terms,
+    attributes: Attributes,
     spellings: impl IntoIterator<Item = impl ToString>,
-) -> Vec<(String, Terms)> {
+) -> Vec<(String, Attributes)> {
     spellings
         .into_iter()
-        .map(|spelling| (spelling.to_string(), terms))
+        .map(|spelling| (spelling.to_string(), attributes))
         .collect()
 }
 

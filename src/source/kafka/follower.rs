@@ -10,20 +10,20 @@ use parking_lot::Mutex;
 
 use super::survey::{Survey, Surveyor};
 use crate::config::{KAFKA, KafkaConfig};
-use crate::source::{Order, Post};
+use crate::source::{RereadRequest, SourceContext};
 use crate::zone::Zone;
 use session::Session;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub fn run(post: Post, config: KafkaConfig) {
+pub fn run(context: SourceContext, config: KafkaConfig) {
     let health = Health {
-        zone: &post.zone,
-        label: post.to_string(),
+        zone: &context.zone,
+        label: context.to_string(),
         state: Mutex::default(),
     };
-    let mut resync: Option<Order> = None;
-    while !post.is_stopped() {
+    let mut resync: Option<RereadRequest> = None;
+    while !context.is_stopped() {
         let outcome = Surveyor::new(&config).and_then(|surveyor| {
             let done = AtomicBool::new(false);
             let first = health.survey(&surveyor)?;
@@ -35,21 +35,27 @@ pub fn run(post: Post, config: KafkaConfig) {
                         std::thread::park_timeout(SURVEY_INTERVAL);
                     }
                 });
-                let outcome =
-                    Session::start(&post, &config, &health, &surveyor, first, resync.is_some())
-                        .and_then(|session| session.run(&mut resync));
+                let outcome = Session::start(
+                    &context,
+                    &config,
+                    &health,
+                    &surveyor,
+                    first,
+                    resync.is_some(),
+                )
+                .and_then(|session| session.run(&mut resync));
                 done.store(true, SeqCst);
                 surveys.thread().unpark();
                 outcome
             })
         });
-        if let (Err(error), false) = (outcome, post.is_stopped()) {
+        if let (Err(error), false) = (outcome, context.is_stopped()) {
             health.set_reading(Some(format!("{error:#}")));
             resync
                 .take()
                 .into_iter()
-                .for_each(|order| order.answer(Err(anyhow!("{error:#}; nothing was changed"))));
-            resync = post.wait_for_order(SURVEY_INTERVAL);
+                .for_each(|reread| reread.answer(Err(anyhow!("{error:#}; nothing was changed"))));
+            resync = context.wait_for_reread(SURVEY_INTERVAL);
         }
     }
 }

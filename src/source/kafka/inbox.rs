@@ -9,7 +9,7 @@ use rdkafka::Message;
 
 use super::keys::{Record, Version, stored_key};
 use crate::model::{Batch, EntrySet};
-use crate::model::{Grounds, KafkaState};
+use crate::model::{KafkaState, Terms};
 use crate::record::{ChangeRecord, StateRecord};
 
 /// kcat and other tools send an empty key for none.
@@ -78,12 +78,12 @@ impl Inbox {
         let Self {
             versions, spelling, ..
         } = self;
-        let mut push = |key: &[u8], entries: &[u8], grounds: &Grounds, is_canonical| {
-            let Grounds {
+        let mut push = |key: &[u8], entries: &[u8], terms: &Terms, is_canonical| {
+            let Terms {
                 action,
                 expires,
                 ref reason,
-            } = *grounds;
+            } = *terms;
             let record = Record {
                 offset: message.offset(),
                 timestamp_ms,
@@ -103,9 +103,9 @@ impl Inbox {
             );
         };
         match (key_of(message), message.payload()) {
-            (Some(key), None) => push(key, b"", &Grounds::default(), false),
+            (Some(key), None) => push(key, b"", &Terms::default(), false),
             (Some(key), Some(value)) => {
-                let StateRecord { entries, grounds } = StateRecord::parse(key, value, sent)?;
+                let StateRecord { entries, terms } = StateRecord::parse(key, value, sent)?;
                 spelling.clear();
                 entries
                     .entries()
@@ -114,29 +114,20 @@ impl Inbox {
                 push(
                     key,
                     entries.as_bytes(),
-                    &grounds,
+                    &terms,
                     spelling.strip_suffix(b"\n") == Some(key) && !key.contains(&b'\n'),
                 );
             }
             (None, Some(value)) => {
-                let ChangeRecord {
-                    remove,
-                    add,
-                    grounds,
-                } = ChangeRecord::parse(value, sent)?;
+                let ChangeRecord { remove, add, terms } = ChangeRecord::parse(value, sent)?;
                 remove.entries().for_each(|entry| {
-                    push(
-                        entry.to_string().as_bytes(),
-                        b"",
-                        &Grounds::default(),
-                        false,
-                    )
+                    push(entry.to_string().as_bytes(), b"", &Terms::default(), false)
                 });
                 for (key, entry) in add.keys().zip(add.entries()) {
                     push(
                         entry.to_string().as_bytes(),
                         EntrySet::from_iter([key]).as_bytes(),
-                        &grounds,
+                        &terms,
                         true,
                     );
                 }

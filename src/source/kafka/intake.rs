@@ -25,7 +25,7 @@ pub struct Intake {
 }
 
 #[derive(Default)]
-pub struct Haul {
+pub struct PollResult {
     pub inbox: Inbox,
     /// A record came, or the end of a partition.
     pub heard: bool,
@@ -47,8 +47,8 @@ impl Intake {
 
     /// Takes what has arrived. While behind it waits for more; once level it does not, so that a
     /// lone record is enforced at once.
-    pub fn gather(&mut self) -> Haul {
-        let (mut haul, mut started) = (Haul::default(), None);
+    pub fn gather(&mut self) -> PollResult {
+        let (mut haul, mut started) = (PollResult::default(), None);
         haul.upset = loop {
             let wait = match (haul.heard, self.behind.is_empty()) {
                 (false, _) => 100,
@@ -78,7 +78,7 @@ impl Intake {
                 break None;
             }
         };
-        Haul {
+        PollResult {
             caught_up: self.behind.is_empty(),
             ..haul
         }

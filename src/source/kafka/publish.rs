@@ -188,7 +188,7 @@ impl<'a> Publisher<'a> {
         let rest = newest.filter(|_| !entries.is_empty()).and_then(
             |StateRecord {
                  entries: held,
-                 grounds,
+                 terms,
              }| {
                 let gone: HashSet<_> = entries.keys().collect();
                 let kept: Vec<_> = held
@@ -197,8 +197,8 @@ impl<'a> Publisher<'a> {
                     .map(|entry| entry.to_string())
                     .collect();
                 let fields = Fields {
-                    expires: grounds.expires.map(clock::rfc3339),
-                    ..Fields::of(grounds, true)
+                    expires: terms.expires.map(clock::rfc3339),
+                    ..Fields::of(terms, true)
                 };
                 (!kept.is_empty()).then(|| {
                     serde_json::to_vec(&Fields {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use crate::entry::Entry;
+use crate::map::attributes::Attributes;
 use crate::map::filter::Filter;
 use crate::map::format::{Layout, Secrets, Sizes};
 use crate::map::key;
 use crate::map::table::{Head, TableId};
-use crate::map::terms::Terms;
 
 const SPARE_SOURCES: usize = 32;
 const SPARE_SLOTS: usize = 1024;
@@ -16,13 +16,13 @@ const SPARE_SLOTS: usize = 1024;
 #[derive(Default)]
 pub struct Census {
     pub(super) slots: [usize; TableId::COUNT],
-    terms: HashSet<u64>,
-    last_terms: u64,
+    attributes: HashSet<u64>,
+    last_attributes: u64,
 }
 
 impl Census {
     #[inline]
-    pub fn count(&mut self, entry: &Entry<'_>, terms: Terms) {
+    pub fn count(&mut self, entry: &Entry<'_>, attributes: Attributes) {
         let table = match entry {
             Entry::Address(net) => key::table_of(net),
             Entry::Url(url) => {
@@ -32,9 +32,9 @@ impl Census {
             Entry::Token(_) => TableId::Digest,
         };
         self.slots[table as usize] += 1;
-        if self.last_terms != terms.to_word() {
-            self.last_terms = terms.to_word();
-            self.terms.insert(self.last_terms);
+        if self.last_attributes != attributes.to_word() {
+            self.last_attributes = attributes.to_word();
+            self.attributes.insert(self.last_attributes);
         }
     }
 
@@ -42,8 +42,8 @@ impl Census {
         self.slots[..TableId::Stem as usize].iter().sum()
     }
 
-    pub(super) fn terms(&self) -> usize {
-        self.terms.len()
+    pub(super) fn attributes(&self) -> usize {
+        self.attributes.len()
     }
 }
 
@@ -81,7 +81,7 @@ pub struct Plan {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the zone has {0} different expiry times, more than a map can hold")]
-pub struct TooManyTerms(usize);
+pub struct TooManyAttributes(usize);
 
 impl Plan {
     pub fn new(
@@ -89,7 +89,7 @@ impl Plan {
         sources: usize,
         false_positive_rate: f64,
         secrets: Secrets,
-    ) -> Result<Self, TooManyTerms> {
+    ) -> Result<Self, TooManyAttributes> {
         let holdings = census.holdings();
         let capacity = capacity_for(&census.slots);
         // A little of the whole goes to each table, so that a large zone is not rebuilt for a few
@@ -98,13 +98,13 @@ impl Plan {
         let sizes = Sizes {
             sources: sources + SPARE_SOURCES,
             filter_blocks: Filter::blocks_for(capacity, false_positive_rate),
-            terms: slots_for(census.terms() * 13 / 10 + holdings / 50 + 2 * SPARE_SLOTS)
-                .min(1 << Head::MAX_TERMS_BITS),
+            attributes: slots_for(census.attributes() * 13 / 10 + holdings / 50 + 2 * SPARE_SLOTS)
+                .min(1 << Head::MAX_ATTRIBUTES_BITS),
             slots: TableId::ALL
                 .map(|id| slots_for(with_headroom(id, census.slots[id as usize]) + spare)),
         };
-        if census.terms() > usable(sizes.terms) {
-            return Err(TooManyTerms(census.terms()));
+        if census.attributes() > usable(sizes.attributes) {
+            return Err(TooManyAttributes(census.attributes()));
         }
         Ok(Self {
             layout: Layout::new(sizes, secrets),

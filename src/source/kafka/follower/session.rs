@@ -10,13 +10,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use super::Health;
 use crate::clock;
 use crate::config::{KAFKA, KafkaConfig};
-use crate::model::{Counts, KafkaState, Kind};
+use crate::model::{Counts, KafkaState, SourceKind};
 use crate::source::kafka::client;
 use crate::source::kafka::inbox::Inbox;
-use crate::source::kafka::intake::{Haul, Intake};
+use crate::source::kafka::intake::{Intake, PollResult};
 use crate::source::kafka::keys;
 use crate::source::kafka::survey::{Survey, Surveyor, USUAL_RETENTION};
-use crate::source::{Order, Post};
+use crate::source::{RereadRequest, SourceContext};
 use crate::zone::{NoRoom, Rebuild};
 
 /// No valid name has a colon, so this is no operator's source.
@@ -24,7 +24,7 @@ const STAGED: &str = "kafka:staged";
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Session<'a> {
-    post: &'a Post,
+    context: &'a SourceContext,
     config: &'a KafkaConfig,
     health: &'a Health<'a>,
     /// Reading the topic from its start into a copy that no request sees.
@@ -42,14 +42,14 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn start(
-        post: &'a Post,
+        context: &'a SourceContext,
         config: &'a KafkaConfig,
         health: &'a Health<'a>,
         surveyor: &Surveyor,
         first: Survey,
         resync: bool,
     ) -> Result<Self> {
-        let stored = post
+        let stored = context
             .zone
             .sources()
             .get(KAFKA)
@@ -64,7 +64,7 @@ impl<'a> Session<'a> {
         };
         let now = Instant::now();
         let mut session = Self {
-            post,
+            context,
             config,
             health,
             staging,
@@ -77,14 +77,14 @@ impl<'a> Session<'a> {
             unlogged: (Counts::default(), now - Duration::from_secs(1)),
         };
         if staging
-            || post
+            || context
                 .zone
                 .sources()
                 .get(STAGED)
                 .is_some_and(|staged| staged.entries > 0)
         {
-            post.change(STAGED, Rebuild::IfNeeded, |change| {
-                change.restart_as(Kind::Staged(KafkaState::default()))
+            context.change(STAGED, Rebuild::IfNeeded, |change| {
+                change.restart_as(SourceKind::Staged(KafkaState::default()))
             })?;
         }
         missed
@@ -104,12 +104,12 @@ impl<'a> Session<'a> {
     }
 
     /// Returns when a new session is due.
-    pub fn run(mut self, resync: &mut Option<Order>) -> Result<()> {
+    pub fn run(mut self, resync: &mut Option<RereadRequest>) -> Result<()> {
         let consumer = client::reader(self.config, &self.state.offsets)?;
-        let mut intake = Intake::new(consumer, self.first.ends.clone(), self.post.to_string());
+        let mut intake = Intake::new(consumer, self.first.ends.clone(), self.context.to_string());
         let (mut ahead, mut may_have_markers) = (None, false);
-        while !self.post.is_stopped() {
-            let Haul {
+        while !self.context.is_stopped() {
+            let PollResult {
                 inbox,
                 heard,
                 reached_an_end,
@@ -162,7 +162,7 @@ impl<'a> Session<'a> {
                 _ => {}
             }
             if resync.is_none() {
-                *resync = self.post.wait_for_order(Duration::ZERO);
+                *resync = self.context.wait_for_reread(Duration::ZERO);
                 if resync.is_some() && !self.staging {
                     return Ok(());
                 }
@@ -188,7 +188,7 @@ impl<'a> Session<'a> {
         if self.state.missed.is_none() {
             log::error!(
                 "{}: records may have been missed: {why}; no entry is dropped; run resync",
-                self.post
+                self.context
             );
             self.state.missed = Some(why);
         }
@@ -212,8 +212,8 @@ impl<'a> Session<'a> {
     }
 
     fn commit(&mut self, inbox: &Inbox, records: Range<usize>, rebuild: Rebuild) -> Result<()> {
-        let (now, mut next) = (self.post.zone.purge_time(), KafkaState::default());
-        let counts = self.post.change(
+        let (now, mut next) = (self.context.zone.purge_time(), KafkaState::default());
+        let counts = self.context.change(
             if self.staging { STAGED } else { KAFKA },
             rebuild,
             |change| {
@@ -221,9 +221,9 @@ impl<'a> Session<'a> {
                 inbox.advance(records.clone(), &mut next);
                 keys::apply(change, inbox.sorted(records.clone()), &mut next, now)?;
                 change.source.kind = if self.staging {
-                    Kind::Staged(next.clone())
+                    SourceKind::Staged(next.clone())
                 } else {
-                    Kind::Kafka(next.clone())
+                    SourceKind::Kafka(next.clone())
                 };
                 Ok(())
             },
@@ -266,7 +266,7 @@ impl<'a> Session<'a> {
     }
 
     /// Puts the staged copy in the source's place, and says whether staging is over.
-    fn adopt(&mut self, resync: &mut Option<Order>) -> Result<bool> {
+    fn adopt(&mut self, resync: &mut Option<RereadRequest>) -> Result<bool> {
         if resync.is_none()
             && self
                 .refused_at
@@ -276,19 +276,19 @@ impl<'a> Session<'a> {
         }
         self.state.caught_up_at = Some(self.first.at);
         self.commit(&Inbox::default(), 0..0, Rebuild::IfNeeded)?;
-        let sources = self.post.zone.sources();
+        let sources = self.context.zone.sources();
         let (Some(live), Some(staged)) = (sources.get(KAFKA), sources.get(STAGED)) else {
             return Ok(true);
         };
         let outcome = if live.would_lose_most(staged.entries)
-            && !resync.as_ref().is_some_and(|order| order.force)
+            && !resync.as_ref().is_some_and(|reread| reread.force)
         {
             let (now, before) = (staged.entries, live.entries);
             Err(anyhow!(
                 "the topic holds {now} entries, under half of this host's {before}; if that is right, run resync --force"
             ))
         } else {
-            self.post
+            self.context
                 .change(KAFKA, Rebuild::IfNeeded, |change| change.adopt(STAGED))
         };
         let outcome = outcome.map(|_| {
@@ -304,7 +304,7 @@ impl<'a> Session<'a> {
                 .is_some_and(|state| state.caught_up_at.is_none());
         match &outcome {
             Ok(report) => {
-                log::info!("{}: {report}", self.post);
+                log::info!("{}: {report}", self.context);
                 self.health.set_reading(None);
             }
             Err(error) if waits => {
@@ -317,7 +317,7 @@ impl<'a> Session<'a> {
             .take()
             .into_iter()
             .zip([outcome])
-            .for_each(|(order, outcome)| order.answer(outcome));
+            .for_each(|(reread, outcome)| reread.answer(outcome));
         Ok(!waits)
     }
 
@@ -352,7 +352,7 @@ impl<'a> Session<'a> {
                 (Instant::now(), self.state.offsets.clone()),
             );
             self.prune(
-                self.post
+                self.context
                     .zone
                     .purge_time()
                     .saturating_sub(retention.max(USUAL_RETENTION).as_secs()),
@@ -364,7 +364,7 @@ impl<'a> Session<'a> {
 
     fn prune(&self, cutoff: u64, read: &BTreeMap<i32, i64>) -> Result<()> {
         let (snapshot, mut spent) = (
-            self.post.zone.snapshot()?,
+            self.context.zone.snapshot()?,
             crate::model::EntrySet::default(),
         );
         let Some(source) = snapshot.sources.get(KAFKA) else {
@@ -383,7 +383,7 @@ impl<'a> Session<'a> {
                     .records()
                     .merge(spent.keys().map(|key| (key, ())), |_, _, _, _| Ok(()))
             };
-            self.post.change(KAFKA, Rebuild::IfNeeded, forget)?;
+            self.context.change(KAFKA, Rebuild::IfNeeded, forget)?;
         }
         Ok(())
     }
@@ -394,7 +394,7 @@ impl<'a> Session<'a> {
         if counts.added + counts.replaced + counts.removed > 0
             && since.elapsed() >= Duration::from_secs(1)
         {
-            log::info!("{}: {counts}", self.post);
+            log::info!("{}: {counts}", self.context);
             self.unlogged = (Counts::default(), Instant::now());
         }
     }

@@ -11,14 +11,14 @@ use crate::heap::release_free_memory;
 use crate::model::Edit;
 use crate::model::EntrySet;
 
-pub struct Upkeep {
+pub struct Maintenance {
     next_sweep: Instant,
     next_rebuild: Instant,
     rebuild_error: Option<String>,
     trimmed_at: (u64, Instant),
 }
 
-impl Default for Upkeep {
+impl Default for Maintenance {
     fn default() -> Self {
         let now = Instant::now();
         Self {
@@ -30,23 +30,23 @@ impl Default for Upkeep {
     }
 }
 
-impl Upkeep {
+impl Maintenance {
     pub const INTERVAL: Duration = Duration::from_millis(200);
 
     pub fn run(&mut self, zone: &Zone) {
         let error = self
-            .mend(zone)
+            .repair(zone)
             .and_then(|()| self.sweep(zone))
             .err()
             .map(|error| format!("{error:#}"));
         let mut report = zone.report.lock();
         if let Some(error) = error
             .as_ref()
-            .filter(|&error| report.upkeep_error.as_ref() != Some(error))
+            .filter(|&error| report.maintenance_error.as_ref() != Some(error))
         {
             log::error!("zone {}: {error}", zone.name);
         }
-        (report.upkeep_error, report.upkept_at) = (error, Some(Instant::now()));
+        (report.maintenance_error, report.maintained_at) = (error, Some(Instant::now()));
         let changes = report.status.changes;
         drop(report);
 
@@ -58,7 +58,7 @@ impl Upkeep {
         }
     }
 
-    fn mend(&mut self, zone: &Zone) -> Result<()> {
+    fn repair(&mut self, zone: &Zone) -> Result<()> {
         let mut writer = zone.writer.lock();
         let writer = &mut *writer;
         let map = writer.published.writer();
@@ -67,7 +67,7 @@ impl Upkeep {
             !writer.published.is_at_its_path(),
             map.is_some_and(MapWriter::is_worn),
         );
-        writer.store.mend_if_deleted()?;
+        writer.store.restore_if_deleted()?;
         if !lost && !worn {
             self.rebuild_error = None;
         } else if Instant::now() >= self.next_rebuild {
@@ -141,7 +141,7 @@ fn sweep_source(zone: &Zone, name: &str, now: u64) -> Result<u64> {
     if let Some(source) = snapshot.sources.get(name) {
         snapshot
             .lists()
-            .standings(source, |key, _, standing| match standing.next_expiry {
+            .for_each_entry(source, |key, _, expiries| match expiries.next_expiry {
                 Some(expiry) if expiry <= now => expired.push(key),
                 expiry => next = next.min(expiry.unwrap_or(u64::MAX)),
             })?;

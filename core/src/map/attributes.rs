@@ -1,4 +1,4 @@
-//! The terms on which a source holds an entry. Entries share them, so a slot keeps only an index.
+//! The attributes on which a source holds an entry. Entries share them, so a slot keeps only an index.
 
 use super::memory::{Memory, spread};
 use super::verdict::Client;
@@ -23,7 +23,7 @@ impl Effect {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct Attributes {
     pub effect: Effect,
     /// Index of the source's name in this map.
     pub source: u16,
@@ -31,7 +31,7 @@ pub struct Terms {
     pub expires: u64,
 }
 
-impl Terms {
+impl Attributes {
     #[inline]
     pub(super) fn to_word(self) -> u64 {
         self.expires.min(NEVER) << 18 | u64::from(self.source) << 2 | self.effect as u64
@@ -52,29 +52,29 @@ impl Terms {
     }
 }
 
-/// A set of terms that only grows, so an index means the same for the life of the file.
+/// A set of attributes that only grows, so an index means the same for the life of the file.
 #[derive(Clone, Copy, Debug)]
-pub struct TermsTable {
+pub struct AttributeTable {
     start: usize,
     slots: usize,
 }
 
-impl TermsTable {
+impl AttributeTable {
     pub fn new(start: usize, slots: usize) -> Self {
         Self { start, slots }
     }
 
     #[inline]
-    pub fn get(&self, memory: &impl Memory, index: usize) -> Option<Terms> {
+    pub fn get(&self, memory: &impl Memory, index: usize) -> Option<Attributes> {
         Some(memory.load(self.start + index))
             .filter(|word| word & 3 != 0)
-            .map(Terms::from_word)
+            .map(Attributes::from_word)
     }
 
-    /// The index of these terms, and whether they are new. The writer has made sure of room.
+    /// The index of these attributes, and whether they are new. The writer has made sure of room.
     #[inline]
-    pub fn intern(&self, memory: &impl Memory, terms: Terms, seed: u64) -> (usize, bool) {
-        let word = terms.to_word();
+    pub fn intern(&self, memory: &impl Memory, attributes: Attributes, seed: u64) -> (usize, bool) {
+        let word = attributes.to_word();
         let home = spread(
             xxhash_rust::xxh3::xxh3_64_with_seed(&word.to_le_bytes(), seed),
             self.slots,
