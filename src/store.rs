@@ -1,7 +1,7 @@
 //! The store: one SQLite file for each zone, from which its map can always be built again.
 
 mod edit;
-mod packed;
+mod keyspace;
 mod reserve;
 
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use bloom_blocklist_core::file_id::FileId;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 
-pub use packed::PackedList;
+pub use keyspace::Keyspace;
 
 use crate::model::{Damaged, Source, Sources};
 
@@ -249,32 +249,32 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn lists(&self) -> Lists<'_> {
-        Lists(&self.connection)
+    pub fn keyspaces(&self) -> Keyspaces<'_> {
+        Keyspaces(&self.connection)
     }
 }
 
-/// The lists of each source.
+/// The keyspaces of each source.
 #[derive(Clone, Copy)]
-pub struct Lists<'a>(&'a Connection);
+pub struct Keyspaces<'a>(&'a Connection);
 
-impl<'a> Lists<'a> {
+impl<'a> Keyspaces<'a> {
     /// From each entry's key to its [`Holding`]s.
-    pub fn holdings(self, source: &Source) -> PackedList<'a> {
-        PackedList::new(self.0, source.id * 2)
+    pub fn holdings(self, source: &Source) -> Keyspace<'a> {
+        Keyspace::new(self.0, source.id * 2)
     }
 
     /// For Kafka: from each record key to its latest records.
-    pub fn records(self, source: &Source) -> PackedList<'a> {
-        PackedList::new(self.0, source.id * 2 + 1)
+    pub fn records(self, source: &Source) -> Keyspace<'a> {
+        Keyspace::new(self.0, source.id * 2 + 1)
     }
 }
 
 pub struct Transaction<'a>(rusqlite::Transaction<'a>);
 
 impl Transaction<'_> {
-    pub fn lists(&self) -> Lists<'_> {
-        Lists(&self.0)
+    pub fn keyspaces(&self) -> Keyspaces<'_> {
+        Keyspaces(&self.0)
     }
 
     pub fn save(&self, source: &Source) -> Result<()> {
@@ -287,8 +287,8 @@ impl Transaction<'_> {
     }
 
     pub fn delete(&self, source: &Source) -> Result<()> {
-        self.lists().holdings(source).clear()?;
-        self.lists().records(source).clear()?;
+        self.keyspaces().holdings(source).clear()?;
+        self.keyspaces().records(source).clear()?;
         self.0
             .execute("DELETE FROM sources WHERE id = ?", [source.id])?;
         Ok(())

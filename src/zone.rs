@@ -230,9 +230,12 @@ impl Writer {
                 sources.insert(name.to_owned(), source);
             }
         }
-        let map =
-            self.published
-                .build(transaction.lists(), &sources, config, &mut self.next_expiry)?;
+        let map = self.published.build(
+            transaction.keyspaces(),
+            &sources,
+            config,
+            &mut self.next_expiry,
+        )?;
         transaction.commit()?;
         for source in self
             .sources
@@ -318,7 +321,7 @@ impl Writer {
             bail!(NoRoom("the map is full, and cannot grow".to_owned()));
         } else {
             Some(self.published.build(
-                transaction.lists(),
+                transaction.keyspaces(),
                 &sources,
                 &self.config,
                 &mut self.next_expiry,

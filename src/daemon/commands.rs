@@ -42,7 +42,7 @@ impl Daemon {
                 let mut claims = HoldingCollector::new(&snapshot, None);
                 for source in mapped(&snapshot) {
                     snapshot
-                        .lists()
+                        .keyspaces()
                         .holdings(source)
                         .find(entries.keys(), |key, value| claims.add(source, key, value))?;
                 }
@@ -172,7 +172,7 @@ fn list_entries(
 ) -> Result<()> {
     let (now, mut live) = (clock::now(), EntrySet::default());
     snapshot
-        .lists()
+        .keyspaces()
         .for_each_entry(source, |key, _, expiries| {
             if expiries.by_action().any(|(other, expires)| {
                 now < expires && action.is_none_or(|action| action == other)
@@ -190,7 +190,7 @@ fn list_holdings(
     mut out: &mut dyn Write,
 ) -> Result<()> {
     let mut claims = HoldingCollector::new(snapshot, action);
-    snapshot.lists().holdings(source).scan(|key, value| {
+    snapshot.keyspaces().holdings(source).scan(|key, value| {
         claims.add(source, key, value)?;
         if claims.found.len() < HOLDINGS_PER_REPLY {
             Ok(())
@@ -247,7 +247,9 @@ impl<'a> HoldingCollector<'a> {
             if source.kafka().is_some() {
                 let origin = match self.groups.get(holder) {
                     Some(origin) => origin.clone(),
-                    None => kafka::origin(self.snapshot.lists().records(source), &entry, holder)?,
+                    None => {
+                        kafka::origin(self.snapshot.keyspaces().records(source), &entry, holder)?
+                    }
                 };
                 if !holder.is_empty() {
                     self.groups

@@ -203,7 +203,7 @@ impl Feed<'_> {
         };
         let snapshot = self.context.zone.snapshot()?;
         let mut new = entries.keys().peekable();
-        snapshot.lists().for_each_entry(
+        snapshot.keyspaces().for_each_entry(
             snapshot
                 .sources
                 .get(&self.context.name)

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use bloom_blocklist_core::entry::Entry;
 
-use super::Lists;
+use super::Keyspaces;
 use crate::model::{Counts, Damaged, Edit, Expiries, Holding, Source, decode_all, encode};
 
-impl Lists<'_> {
+impl Keyspaces<'_> {
     /// Applies edits, sorted by entry, and reports each entry's expiries before and after.
     pub fn edit<'e>(
         self,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::MAX_SOURCES;
 use crate::config::ZoneConfig;
 use crate::model::{Action, Counts, Edit, Source, SourceKind, Sources};
-use crate::store::{PackedList, Transaction};
+use crate::store::{Keyspace, Transaction};
 
 pub struct Change<'a> {
     transaction: &'a Transaction<'a>,
@@ -127,7 +127,7 @@ impl<'a> Change<'a> {
         } = &mut self.effects;
         let (block, mapped) = (*block, !self.source.is_staged());
         self.transaction
-            .lists()
+            .keyspaces()
             .edit(&mut self.source, edits, counts, |key, before, after| {
                 let Some(entry) = Entry::from_key(key).filter(|_| mapped) else {
                     return;
@@ -159,8 +159,8 @@ impl<'a> Change<'a> {
             })
     }
 
-    pub fn records(&self) -> PackedList<'a> {
-        self.transaction.lists().records(&self.source)
+    pub fn records(&self) -> Keyspace<'a> {
+        self.transaction.keyspaces().records(&self.source)
     }
 
     /// Empties a source that is in no map.

@@ -74,7 +74,7 @@ impl Maintenance {
             let started = Instant::now();
             let transaction = writer.store.begin()?;
             let built = writer.published.build(
-                transaction.lists(),
+                transaction.keyspaces(),
                 &writer.sources,
                 &writer.config,
                 &mut writer.next_expiry,
@@ -140,7 +140,7 @@ fn sweep_source(zone: &Zone, name: &str, now: u64) -> Result<u64> {
     let (mut expired, mut next) = (EntrySet::default(), u64::MAX);
     if let Some(source) = snapshot.sources.get(name) {
         snapshot
-            .lists()
+            .keyspaces()
             .for_each_entry(source, |key, _, expiries| match expiries.next_expiry {
                 Some(expiry) if expiry <= now => expired.push(key),
                 expiry => next = next.min(expiry.unwrap_or(u64::MAX)),

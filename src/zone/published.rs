@@ -17,7 +17,7 @@ use super::{NoRoom, RunDir};
 use crate::clock;
 use crate::config::ZoneConfig;
 use crate::model::Sources;
-use crate::store::Lists;
+use crate::store::Keyspaces;
 
 /// Flips of the generation stay this far apart, so that a reader seldom has to try twice.
 const FLIP_INTERVAL: Duration = Duration::from_millis(1);
@@ -126,7 +126,7 @@ impl Published {
     /// Builds a map of all that the store holds, and notes when each source next has an expiry.
     pub fn build(
         &self,
-        lists: Lists<'_>,
+        keyspaces: Keyspaces<'_>,
         sources: &Sources,
         config: &ZoneConfig,
         next_expiry: &mut BTreeMap<String, u64>,
@@ -139,7 +139,7 @@ impl Published {
         let mut census = Census::default();
         for (index, source) in mapped().enumerate() {
             let (block, mut first_expiry) = (change::block_effect(config, &source.name), u64::MAX);
-            lists.for_each_entry(source, |_, entry, expiries| {
+            keyspaces.for_each_entry(source, |_, entry, expiries| {
                 first_expiry = first_expiry.min(expiries.next_expiry.unwrap_or(u64::MAX));
                 expiries.by_action().for_each(|claim| {
                     census.count(&entry, change::attributes(index as u16, block, claim))
@@ -178,7 +178,7 @@ impl Published {
                 change::block_effect(config, &source.name),
             );
             let mut loader = writer.stage();
-            lists.for_each_entry(source, |_, entry, expiries| {
+            keyspaces.for_each_entry(source, |_, entry, expiries| {
                 expiries.by_action().for_each(|claim| {
                     loader.insert(&entry, change::attributes(index, block, claim))
                 });

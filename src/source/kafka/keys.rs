@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Action, Damaged, Edit, Holding, KafkaState};
 use crate::model::{Batch, EntrySet};
-use crate::store::PackedList;
+use crate::store::Keyspace;
 use crate::zone::Change;
 
 const MAX_STORED_KEY: usize = 256;
@@ -173,7 +173,7 @@ pub struct Origin {
     pub reason: String,
 }
 
-pub fn origin(records: PackedList<'_>, entry: &Entry<'_>, holder: &[u8]) -> Result<Origin> {
+pub fn origin(records: Keyspace<'_>, entry: &Entry<'_>, holder: &[u8]) -> Result<Origin> {
     let key = if holder.is_empty() {
         entry.to_string().into_bytes()
     } else {

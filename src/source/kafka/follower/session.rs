@@ -370,7 +370,7 @@ impl<'a> Session<'a> {
         let Some(source) = snapshot.sources.get(KAFKA) else {
             return Ok(());
         };
-        snapshot.lists().records(source).scan(|key, value| {
+        snapshot.keyspaces().records(source).scan(|key, value| {
             if keys::is_spent(value, cutoff, read) {
                 spent.push(key);
             }

@@ -20,7 +20,7 @@ fn bound_of(key: &[u8]) -> Vec<u8> {
 }
 
 #[derive(Clone, Copy)]
-pub struct PackedList<'a> {
+pub struct Keyspace<'a> {
     connection: &'a Connection,
     list: i64,
 }
@@ -38,7 +38,7 @@ impl Chunk {
     }
 }
 
-impl<'a> PackedList<'a> {
+impl<'a> Keyspace<'a> {
     pub(super) fn new(connection: &'a Connection, list: i64) -> Self {
         Self { connection, list }
     }
@@ -217,7 +217,7 @@ struct Packer {
 
 impl Packer {
     #[inline]
-    fn push(&mut self, list: PackedList<'_>, key: &[u8], value: &[u8]) -> Result<()> {
+    fn push(&mut self, list: Keyspace<'_>, key: &[u8], value: &[u8]) -> Result<()> {
         if self.piece.len() + key.len() + value.len().saturating_sub(CHUNK_BYTES) > CHUNK_BYTES
             && !self.piece.is_empty()
         {
@@ -241,7 +241,7 @@ impl Packer {
         self.piece.len() - bytes.len()..self.piece.len()
     }
 
-    fn write_full(&mut self, list: PackedList<'_>) -> Result<()> {
+    fn write_full(&mut self, list: Keyspace<'_>) -> Result<()> {
         if self.full.is_empty() {
             return Ok(());
         }
@@ -250,7 +250,7 @@ impl Packer {
     }
 
     /// The last piece takes the place, and the bound, of the chunk that all of them came from.
-    fn finish(&mut self, list: PackedList<'_>, chunk: &Chunk) -> Result<()> {
+    fn finish(&mut self, list: Keyspace<'_>, chunk: &Chunk) -> Result<()> {
         if self.full.len() + self.piece.len() > 2 * CHUNK_BYTES - 64 {
             self.write_full(list)?;
         }
