@@ -1,81 +1,168 @@
-//! A line of an access log: `[HOST] CLIENT - USER [TIME] "REQUEST" STATUS ...`.
+//! A line of an access log: `[HOST] CLIENT - USER [TIME] "REQUEST" STATUS ...`, or a JSON object.
 
 use std::net::IpAddr;
 
 use bloom_blocklist_core::entry::{RequestUrl, parse_address};
 use memchr::{memchr, memchr2, memmem};
+use serde_json::{Map, Value};
 
-pub struct LogLine<'a> {
+// The keys of a JSON log, best first: the names of nginx's variables, and then common others.
+const CLIENT_KEYS: &[&str] = &[
+    "remote_addr",
+    "remote_ip",
+    "client_ip",
+    "clientip",
+    "client",
+    "ip",
+];
+const STATUS_KEYS: &[&str] = &["status", "status_code", "response_status", "response"];
+const HOST_KEYS: &[&str] = &["host", "http_host", "vhost", "server_name"];
+/// These hold a request line, or a path with its query.
+const TARGET_KEYS: &[&str] = &["request_uri", "request", "url", "uri", "path"];
+const QUERY_KEYS: &[&str] = &["args", "query_string", "request_query"];
+
+/// What a check needs of a logged request, and how it was answered.
+pub(super) struct LogLine<'a> {
     pub host: Option<&'a [u8]>,
     /// None for a client on a Unix socket.
     pub client: Option<IpAddr>,
     pub client_text: &'a [u8],
-    /// None where the request line was not HTTP.
+    /// The path and query. None where the request line was not HTTP.
     pub target: Option<&'a [u8]>,
     pub status: u16,
 }
 
 impl<'a> LogLine<'a> {
+    /// Reads a line. Parts that had to be unescaped are kept in `buffer`.
+    pub(super) fn parse(line: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<Self> {
+        buffer.clear();
+        if line.trim_ascii_start().starts_with(b"{") {
+            Self::parse_json(line, buffer)
+        } else {
+            Self::parse_combined(line, buffer)
+        }
+    }
+
+    pub(super) fn path(&self) -> Option<&'a [u8]> {
+        self.target?.split(|&byte| byte == b'?').next()
+    }
+
     /// Nothing after the status is needed, so a line that is cut short there still reads.
-    pub fn parse(line: &'a [u8], unescaped: &'a mut Vec<u8>) -> Option<Self> {
+    fn parse_combined(line: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<Self> {
         let open = memchr(b'"', line)?;
-        let mut words = line[..open]
-            .split(u8::is_ascii_whitespace)
-            .filter(|word| !word.is_empty());
-        let (first, second) = (words.next()?, words.next()?);
-        let is_client = |word: &[u8]| {
-            parse_address(word)
-                .map(Some)
-                .or((word == b"unix:").then_some(None))
-        };
-        let (mut host, client_text, client) = match is_client(second) {
-            Some(client) => (
-                RequestUrl::split(first).map(|(host, _)| host),
-                second,
-                client,
-            ),
-            None => (None, first, is_client(first)?),
-        };
+        let mut leading = words(&line[..open]);
+        let first = leading.next()?;
+        let second = leading.next()?;
+        let has_host = is_client(second);
+        let client = if has_host { second } else { first };
 
         let rest = &line[open + 1..];
-        let (mut close, mut escaped) = (memchr2(b'"', b'\\', rest)?, false);
-        while rest[close] == b'\\' {
-            (close, escaped) = (
-                close + 2 + memchr2(b'"', b'\\', rest.get(close + 2..)?)?,
-                true,
-            );
+        let close = closing_quote(rest)?;
+        let status = rest[close + 1..].trim_ascii_start().get(..3)?;
+        let status = str::from_utf8(status).ok()?.parse().ok()?;
+        let target = words(&rest[..close]).nth(1);
+        let target = target.map(|target| unescape(target, buffer));
+        Self::new(has_host.then_some(first), client, target, status)
+    }
+
+    fn parse_json(line: &[u8], buffer: &'a mut Vec<u8>) -> Option<Self> {
+        // nginx's escape=json passes on bytes that are not UTF-8.
+        let object: Map<_, _> = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
+        let status = match STATUS_KEYS.iter().find_map(|key| object.get(*key))? {
+            Value::String(text) => text.parse().ok()?,
+            number => number.as_u64()?.try_into().ok()?,
+        };
+        if !TARGET_KEYS.iter().any(|key| object.contains_key(*key)) {
+            return None;
         }
-        let status = str::from_utf8(rest[close + 1..].trim_ascii_start().get(..3)?)
-            .ok()?
-            .parse()
-            .ok()?;
-        let mut target = rest[..close]
-            .split(|&byte| byte == b' ')
-            .filter(|word| !word.is_empty())
-            .nth(1);
-        if escaped {
-            target = target.map(|target| unescape(target, unescaped));
+        let client = first_text(&object, CLIENT_KEYS)?;
+        let host = first_text(&object, HOST_KEYS).unwrap_or_default();
+        let request = first_text(&object, TARGET_KEYS).unwrap_or_default();
+        let target = if request.starts_with(b"/") {
+            request
+        } else {
+            words(request).nth(1).unwrap_or(request)
+        };
+        for part in [client, host, target] {
+            buffer.extend_from_slice(part);
         }
-        if let Some(absolute) = target.filter(|target| !target.starts_with(b"/")) {
-            let parts = memmem::find(absolute, b"://").and_then(|_| RequestUrl::split(absolute));
-            (host, target) = (
-                parts.map(|(host, _)| host).or(host),
-                parts.map(|(_, target)| target),
-            );
+        if let Some(query) = first_text(&object, QUERY_KEYS)
+            && !target.contains(&b'?')
+        {
+            buffer.push(b'?');
+            buffer.extend_from_slice(query);
         }
-        Some(Self {
-            host,
-            client,
+
+        let (client, rest) = buffer.split_at(client.len());
+        let (host, target) = rest.split_at(host.len());
+        let host = (!host.is_empty()).then_some(host);
+        Self::new(host, client, Some(target), status)
+    }
+
+    /// The host may have a port, and the target may be an absolute URL, whose host then counts.
+    fn new(
+        host: Option<&'a [u8]>,
+        client_text: &'a [u8],
+        target: Option<&'a [u8]>,
+        status: u16,
+    ) -> Option<Self> {
+        let mut line = Self {
+            host: host.and_then(RequestUrl::split).map(|(host, _)| host),
+            client: parse_address(client_text),
             client_text,
-            target,
+            target: None,
             status,
-        })
+        };
+        if line.client.is_none() && !is_client(client_text) {
+            return None;
+        }
+        let target = target.unwrap_or_default();
+        if target.starts_with(b"/") {
+            line.target = Some(target);
+        } else if memmem::find(target, b"://").is_some()
+            && let Some((host, target)) = RequestUrl::split(target)
+        {
+            line.host = Some(host);
+            line.target = Some(target);
+        }
+        Some(line)
     }
 }
 
-/// nginx writes `\xHH`; Apache also `\"` and `\\`.
-fn unescape<'a>(mut text: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
-    out.clear();
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
+}
+
+fn is_client(word: &[u8]) -> bool {
+    word == b"unix:" || parse_address(word).is_some()
+}
+
+/// The value of the first of these keys that has one. nginx logs a missing value as `-` or nothing.
+fn first_text<'a>(object: &'a Map<String, Value>, keys: &[&str]) -> Option<&'a [u8]> {
+    keys.iter()
+        .filter_map(|key| object.get(*key)?.as_str())
+        .find(|text| !matches!(*text, "" | "-"))
+        .map(str::as_bytes)
+}
+
+/// The position of the first quote that no backslash escapes.
+fn closing_quote(text: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        at += memchr2(b'"', b'\\', text.get(at..)?)?;
+        if text[at] == b'"' {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
+/// Undoes nginx's `\xHH`, and Apache's `\"` and `\\`.
+fn unescape<'a>(mut text: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] {
+    if memchr(b'\\', text).is_none() {
+        return text;
+    }
     loop {
         let mut byte = [0];
         text = match text {
