@@ -1,21 +1,20 @@
 //! The updater's configuration file.
 
+mod feed;
+mod secret;
+
 use std::collections::BTreeMap;
-use std::fmt;
-use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bloom_blocklist_core::name;
-use bytesize::ByteSize;
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
-use crate::clock;
-use crate::list::{self, Column, Format};
-use crate::model::Action;
+pub use feed::FeedConfig;
+pub use secret::Secret;
+use secret::read_text;
 
 pub const LOCAL: &str = "local";
 pub const KAFKA: &str = "kafka";
@@ -62,118 +61,12 @@ impl Default for ZoneConfig {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct FeedConfig {
-    pub url: Option<Secret>,
-    pub path: Option<PathBuf>,
-    #[serde(deserialize_with = "duration")]
-    pub refresh: Duration,
-    #[serde(deserialize_with = "duration")]
-    pub timeout: Duration,
-    pub max_size: ByteSize,
-    pub headers: BTreeMap<String, Secret>,
-    pub action: Action,
-    pub format: Option<Format>,
-    pub column: Option<Column>,
-    pub private: bool,
-    pub force: bool,
-}
-
-impl Default for FeedConfig {
-    fn default() -> Self {
-        Self {
-            url: None,
-            path: None,
-            refresh: Duration::from_secs(3600),
-            timeout: Duration::from_secs(120),
-            max_size: ByteSize::b(list::MAX_SIZE),
-            headers: BTreeMap::new(),
-            action: Action::Block,
-            format: None,
-            column: None,
-            private: false,
-            force: false,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaConfig {
     pub brokers: String,
     pub topic: String,
     #[serde(default)]
     pub properties: BTreeMap<String, Secret>,
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    // Far enough off to mean never, and near enough to add to an instant.
-    let longest = Duration::from_secs(u32::MAX.into());
-    clock::parse_duration(&text)
-        .map(|duration| duration.min(longest))
-        .map_err(de::Error::custom)
-}
-
-/// A setting that is never printed. It is fetched on use, so commands need no access to it.
-#[derive(Clone, PartialEq)]
-pub enum Secret {
-    Text(String),
-    File(PathBuf),
-    Env(String),
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret")
-    }
-}
-
-impl<'de> Deserialize<'de> for Secret {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let usage = || {
-            de::Error::custom(
-                "expected a value, { file = \"PATH\" } or { env = \"NAME\" }; quote a key that has dots",
-            )
-        };
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => Ok(Self::Text(text)),
-            toml::Value::Table(table) => {
-                match table.into_iter().exactly_one().map_err(|_| usage())? {
-                    (key, toml::Value::String(path)) if key == "file" => {
-                        Ok(Self::File(path.into()))
-                    }
-                    (key, toml::Value::String(name)) if key == "env" => Ok(Self::Env(name)),
-                    _ => Err(usage()),
-                }
-            }
-            toml::Value::Array(_) => Err(usage()),
-            scalar => Ok(Self::Text(scalar.to_string())),
-        }
-    }
-}
-
-impl Secret {
-    pub fn reveal(&self) -> Result<String> {
-        match self {
-            Self::Text(text) => Ok(text.clone()),
-            Self::File(path) => Ok(read_text(path)?.trim_end_matches(['\r', '\n']).to_owned()),
-            Self::Env(name) => std::env::var(name)
-                .ok()
-                .with_context(|| format!("the environment has no {name}")),
-        }
-    }
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    std::fs::File::open(path)
-        .and_then(|file| list::decode(file).read_to_string(&mut text))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text)
 }
 
 impl Config {

@@ -1,8 +1,12 @@
 //! What the store keeps about each source, committed with its entries.
 
+mod feed_state;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use feed_state::FeedState;
 
 pub type Sources = BTreeMap<String, Source>;
 
@@ -24,20 +28,6 @@ pub enum SourceKind {
     Kafka(KafkaState),
     /// A topic being read from its start. It is in no map until it takes the place of `Kafka`.
     Staged(KafkaState),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct FeedState {
-    /// When the content was last found good.
-    pub read_at: Option<u64>,
-    /// A hash of the settings it was read with. The validators below hold only for those.
-    pub settings: u64,
-    pub etag: Option<String>,
-    pub last_modified: Option<String>,
-    pub skipped: u64,
-    pub first_skipped: Option<String>,
-    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
