@@ -203,6 +203,23 @@ impl Parsed {
     }
 }
 
+/// A key with its path in lower case. Entries with equal results are one to a zone that ignores case.
+pub fn key_ignoring_case(key: &[u8]) -> Vec<u8> {
+    let mut folded = key.to_vec();
+    if let Some(Entry::Url(url)) = Entry::from_key(key) {
+        folded[key_before_path(key).len()..][..url.path.len()].make_ascii_lowercase();
+    }
+    folded
+}
+
+/// The start that a key shares with all whose paths differ from its own only in case.
+pub fn key_before_path(key: &[u8]) -> &[u8] {
+    match Entry::from_key(key) {
+        Some(Entry::Url(url)) => &key[..1 + url.key_len_before_path()],
+        _ => key,
+    }
+}
+
 /// The secret part of a `token:TEXT` spelling.
 pub fn token_text(spelling: &[u8]) -> Option<&[u8]> {
     strip_prefix_ignoring_case(spelling.trim_ascii(), "token:")

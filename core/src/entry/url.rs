@@ -71,6 +71,11 @@ impl<'a> Url<'a> {
         key.extend_from_slice(self.params);
     }
 
+    /// How much [`Url::write_key`] writes before the path: the host, its end, the variant and a length.
+    pub(super) fn key_len_before_path(&self) -> usize {
+        self.host.len() + 4
+    }
+
     pub(super) fn too_broad(&self) -> Option<&'static str> {
         if self.exact || !self.path.is_empty() {
             None

@@ -13,6 +13,8 @@ pub enum Effect {
     /// Blocks, but never a loopback, private or link-local client.
     BlockPublic = 2,
     Allow = 3,
+    /// For an address: overrides every block of the check that the client is in, whatever its kind.
+    Trust = 4,
 }
 
 impl Effect {
@@ -34,19 +36,20 @@ pub struct Attributes {
 impl Attributes {
     #[inline]
     pub(super) fn to_word(self) -> u64 {
-        self.expires.min(NEVER) << 18 | u64::from(self.source) << 2 | self.effect as u64
+        self.expires.min(NEVER) << 18 | u64::from(self.source) << 3 | self.effect as u64
     }
 
     #[inline]
     pub(super) fn from_word(word: u64) -> Self {
-        let effect = match word & 3 {
+        let effect = match word & 7 {
             2 => Effect::BlockPublic,
             3 => Effect::Allow,
+            4 => Effect::Trust,
             _ => Effect::Block,
         };
         Self {
             effect,
-            source: (word >> 2) as u16,
+            source: (word >> 3) as u16 & 0x7fff,
             expires: word >> 18,
         }
     }
@@ -67,7 +70,7 @@ impl AttributeTable {
     #[inline]
     pub fn get(&self, memory: &impl Memory, index: usize) -> Option<Attributes> {
         Some(memory.load(self.start + index))
-            .filter(|word| word & 3 != 0)
+            .filter(|word| word & 7 != 0)
             .map(Attributes::from_word)
     }
 

@@ -7,7 +7,7 @@ use super::table::{Head, Table, TableId};
 use crate::name;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMMAP");
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 
 /// These never change, and the last is a checksum of the others.
 const FIXED_WORDS: usize = 16;
@@ -85,6 +85,8 @@ pub struct Sizes {
 pub struct Layout {
     pub filter: Filter,
     pub secrets: Secrets,
+    /// Paths are filed, and looked up, in lower case.
+    pub ignore_case: bool,
     pub tables: [Table; TableId::COUNT],
     pub attributes: AttributeTable,
     pub sizes: Sizes,
@@ -112,6 +114,7 @@ impl Layout {
         Self {
             filter,
             secrets,
+            ignore_case: false,
             tables,
             attributes,
             sizes,
@@ -137,6 +140,7 @@ impl Layout {
         {
             *word = size as u64;
         }
+        header[1 + 4] |= u64::from(self.ignore_case) << 63;
         header[FIXED_WORDS - 1] =
             xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
         header
@@ -162,18 +166,19 @@ impl Layout {
         let size = |at: usize| header[at].clamp(1, usize::MAX as u64 >> 16) as usize;
         let slots = std::array::from_fn(|table| size(8 + table));
         let sizes = Sizes {
-            sources: size(5),
+            sources: (header[5] as u16).into(),
             filter_blocks: size(6),
             attributes: size(7),
             slots,
         };
-        let layout = Self::new(
+        let mut layout = Self::new(
             sizes,
             Secrets {
                 seed: header[2],
                 digest_key: [header[3], header[4]],
             },
         );
+        layout.ignore_case = header[5] >> 63 != 0;
         if layout.header() != header {
             return Err(FormatError::Damaged);
         }

@@ -183,6 +183,8 @@ pub(super) struct Tally<'a> {
     /// A block and an allow of the current value: the first entry found, and among its sources the
     /// one that holds it longest.
     best: [Option<Match>; 2],
+    /// The client's trust, which lasts for all values.
+    trust: Option<Match>,
     pub verdict: Verdict,
 }
 
@@ -194,6 +196,7 @@ impl<'a> Tally<'a> {
             now,
             all,
             best: [None, None],
+            trust: None,
             verdict: Verdict::Clear,
         }
     }
@@ -209,7 +212,11 @@ impl<'a> Tally<'a> {
             params: params(),
         };
         self.all.iter_mut().for_each(|all| all.push(found.clone()));
-        match &mut self.best[usize::from(attributes.effect == Effect::Allow)] {
+        let best = match attributes.effect {
+            Effect::Trust => &mut self.trust,
+            effect => &mut self.best[usize::from(effect == Effect::Allow)],
+        };
+        match best {
             best @ None => *best = Some(found),
             Some(best)
                 if (best.place, &best.params) == (place, &found.params)
@@ -224,6 +231,9 @@ impl<'a> Tally<'a> {
     /// Ends the current value.
     #[inline(always)]
     pub fn settle(&mut self) {
+        if let (Some(_), Some(trust)) = (&self.best[0], &self.trust) {
+            self.best[1] = Some(trust.clone());
+        }
         match (std::mem::take(&mut self.best), &self.verdict) {
             ([Some(block), None], Verdict::Clear | Verdict::Allowed(_)) => {
                 self.verdict = Verdict::Blocked(block)

@@ -112,6 +112,12 @@ impl Plan {
         })
     }
 
+    /// Makes the map match paths in any ASCII case.
+    pub fn ignoring_case(mut self, ignore_case: bool) -> Self {
+        self.layout.ignore_case = ignore_case;
+        self
+    }
+
     pub fn words(&self) -> usize {
         self.layout.words
     }
