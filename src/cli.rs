@@ -4,7 +4,9 @@ mod args;
 mod change;
 mod check;
 mod input;
+mod kafka;
 mod output;
+mod receipt;
 mod replay;
 mod show;
 
@@ -65,7 +67,7 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
         }
         Command::Add(add) => change::add(&target()?, add, out)?,
         Command::Remove(remove) => change::remove(&target()?, remove, out)?,
-        Command::Apply { file, source } => change::apply(&target()?, file, source, out)?,
+        Command::Apply(apply) => change::apply(&target()?, apply, out)?,
         Command::Check(check) => {
             return check::run(&target()?, check, out).map(|blocked| u8::from(blocked).into());
         }

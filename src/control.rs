@@ -8,14 +8,14 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Action;
-use crate::model::EntrySet;
+use crate::model::{Action, Edit, EntrySet, Removal};
 use crate::record::ChangeRecord;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const MAGIC: [u8; 4] = *b"BLCT";
 
 /// Each names its replies.
@@ -24,11 +24,7 @@ pub enum Request {
     /// The JSON of a `Status`.
     Status,
     /// `Counts`.
-    Change {
-        zone: String,
-        source: String,
-        record: ChangeRecord,
-    },
+    Change { zone: String, change: ChangeRequest },
     /// A list of [`HoldingInfo`]s.
     Explain { zone: String, entries: EntrySet },
     /// An [`EntrySet`] for each source or, with `claims`, lists of [`HoldingInfo`]s.
@@ -44,6 +40,36 @@ pub enum Request {
         source: Option<String>,
         force: bool,
     },
+}
+
+/// One atomic change to a source of commands.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ChangeRequest {
+    pub source: String,
+    pub record: ChangeRecord,
+    /// Whether additions set exactly their terms, even where that shortens or lifts something.
+    pub replace: bool,
+    /// What the record's removals withdraw.
+    pub removal: Removal,
+}
+
+impl ChangeRequest {
+    /// The edits in the order of their entries, with an entry's removal before its addition.
+    pub(crate) fn edits(&self, now: u64) -> impl Iterator<Item = (&[u8], Edit<'_>)> {
+        let remove = Edit::Remove {
+            removal: self.removal,
+            now,
+        };
+        let holding = self.record.terms.holding();
+        let add = if self.replace {
+            Edit::Replace(holding)
+        } else {
+            Edit::Add(holding)
+        };
+        let removals = self.record.remove.keys().map(move |key| (key, remove));
+        let additions = self.record.add.keys().map(move |key| (key, add));
+        removals.merge_by(additions, |removal, addition| removal.0 <= addition.0)
+    }
 }
 
 /// One live holding of an entry.
@@ -103,7 +129,8 @@ pub fn read_request(stream: &mut impl Read) -> Result<Request> {
     );
     let request = read_frame(stream)?;
     let well_formed = match &request {
-        Request::Change { record, .. } => {
+        Request::Change { change, .. } => {
+            let record = &change.record;
             record.add.is_well_formed() && record.remove.is_well_formed() && record.terms.is_valid()
         }
         Request::Explain { entries, .. } => entries.is_well_formed(),

@@ -95,7 +95,7 @@ impl Options {
     fn contrary_words(&self) -> &'static [&'static str] {
         match self.action {
             Action::Block => ALLOW_WORDS,
-            Action::Allow => &[
+            Action::Allow | Action::Trust => &[
                 "deny",
                 "denied",
                 "denylist",
@@ -238,7 +238,9 @@ impl Output<'_> {
     fn skip_contrary(&mut self, text: &[u8]) {
         match self.options.action {
             Action::Block => self.skip(text, &"it is an allow or an exception, not a block"),
-            Action::Allow => self.skip(text, &"it is a block or an exception, not an allow"),
+            Action::Allow | Action::Trust => {
+                self.skip(text, &"it is a block or an exception, not an allow")
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 mod edit;
 mod keyspace;
 mod reserve;
+mod schema;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -16,13 +17,6 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 pub use keyspace::Keyspace;
 
 use crate::model::{Damaged, Source, Sources};
-
-pub const VERSION: i32 = 1;
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"BLOM");
-
-const SCHEMA: &str = "
-    CREATE TABLE sources (id INTEGER PRIMARY KEY, state TEXT NOT NULL, checksum INTEGER NOT NULL);
-    CREATE TABLE chunks (list INTEGER NOT NULL, bound BLOB NOT NULL, data BLOB NOT NULL, UNIQUE (list, bound));";
 
 pub fn is_disk_full(error: &anyhow::Error) -> bool {
     error
@@ -58,11 +52,7 @@ impl Store {
             sync_parent(path)?;
         }
         let connection = connect(path, OpenFlags::default())?;
-        if !has_schema(&connection)? {
-            connection.execute_batch(&format!(
-                "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT"
-            ))?;
-        }
+        schema::migrate(&connection)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 8388608; PRAGMA wal_autocheckpoint = 0",
@@ -205,22 +195,12 @@ fn copy_to(connection: &Connection, path: &Path) -> Result<()> {
 /// Writes a consistent copy of a store, whether or not an updater is using it.
 pub fn back_up(store: &Path, copy: &Path) -> Result<()> {
     let connection = Connection::open_with_flags(store, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    ensure!(has_schema(&connection)?, "{} is empty", store.display());
+    ensure!(
+        schema::format(&connection)? > 0,
+        "{} is empty",
+        store.display()
+    );
     copy_to(&connection, copy)
-}
-
-fn has_schema(connection: &Connection) -> Result<bool> {
-    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-    match (pragma("application_id")?, pragma("user_version")?) {
-        (0, 0) if pragma("schema_version")? == 0 => Ok(false),
-        (APPLICATION_ID, VERSION) => Ok(true),
-        (APPLICATION_ID, version) if version > VERSION => {
-            bail!(
-                "it has format {version}, and this program reads format {VERSION}: upgrade bloom-blocklist"
-            )
-        }
-        _ => bail!("it is not a bloom-blocklist store"),
-    }
 }
 
 fn checksum(state: &str) -> i64 {

@@ -9,7 +9,8 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     control::greet(&mut message).unwrap();
     message.extend((body.len() as u32).to_le_bytes().iter().chain(body));
     match control::read_request(&mut &message[..]) {
-        Ok(Request::Change { record, .. }) => record
+        Ok(Request::Change { change, .. }) => change
+            .record
             .add
             .entries()
             .for_each(|entry| assert_printable(&entry.to_string())),

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use crate::config::LOCAL;
 use crate::list::{Column, Format, Options};
-use crate::model::Action;
+use crate::model::{Action, Removal};
 
 /// Address and URL blocklists for nginx, changed in milliseconds with no reload
 #[derive(Parser)]
@@ -44,27 +45,21 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Block or allow entries, as one change
+    /// Block, allow or trust entries, as one change
     #[command(
-        after_help = "Examples:\n  bloom-blocklist add 203.0.113.0/24 --ttl 1h --reason 'login flood'\n  bloom-blocklist add --allow 203.0.113.7\n  bloom-blocklist add --kafka --key incident-4711 evil.example/kit 198.51.100.0/25"
+        after_help = "Examples:\n  bloom-blocklist add 203.0.113.0/24 --ttl 1h --reason 'login flood'\n  bloom-blocklist add --allow 203.0.113.7\n  bloom-blocklist add --trust 192.0.2.0/24 --reason office\n  bloom-blocklist add --kafka --key incident-4711 evil.example/kit 198.51.100.0/25"
     )]
     Add(Add),
-    /// Take entries back, as one change
+    /// Withdraw the block of each entry or, where there is none, its allow, as one change
     #[command(
         after_help = "Examples:\n  bloom-blocklist remove 203.0.113.0/24\n  bloom-blocklist remove --kafka --key incident-4711"
     )]
-    Remove(Selection),
+    Remove(Remove),
     /// Apply one change record: removals and additions together
     #[command(
         after_help = "Example:\n  echo '{\"remove\":[\"203.0.113.0/24\"],\"add\":[\"203.0.113.0/25\"]}' | bloom-blocklist apply -"
     )]
-    Apply {
-        /// The record's JSON; - is standard input
-        file: PathBuf,
-        /// The source to change
-        #[arg(long, default_value = LOCAL)]
-        source: String,
-    },
+    Apply(Apply),
     /// Give the verdict that nginx gives, and why; exit 1 if any value is blocked
     #[command(
         after_help = "Example:\n  bloom-blocklist check 203.0.113.7 'https://example.com/view?id=7'"
@@ -191,6 +186,12 @@ pub struct Add {
     /// Allow the entries, overriding any block of their kind
     #[arg(long)]
     pub allow: bool,
+    /// Trust the addresses: such a client passes whatever URL or token it sends
+    #[arg(long, conflicts_with = "allow")]
+    pub trust: bool,
+    /// Set exactly these terms, even if they end sooner, and drop the source's other block or allow
+    #[arg(long)]
+    pub replace: bool,
     /// How long the entries last, such as 90s, 15m, 1h or 7d
     #[arg(long, value_parser = crate::clock::parse_duration)]
     pub ttl: Option<Duration>,
@@ -200,6 +201,54 @@ pub struct Add {
     /// Accept entries that are too broad
     #[arg(long)]
     pub force: bool,
+}
+
+impl Add {
+    pub fn action(&self) -> Action {
+        if self.trust {
+            Action::Trust
+        } else if self.allow {
+            Action::Allow
+        } else {
+            Action::Block
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Withdraw only the allow
+    #[arg(long)]
+    pub allow: bool,
+    /// Withdraw only the trust, which nothing else lifts
+    #[arg(long, conflicts_with = "allow")]
+    pub trust: bool,
+}
+
+impl Remove {
+    pub fn removal(&self) -> Removal {
+        if self.trust {
+            Removal::Trust
+        } else if self.allow {
+            Removal::Allow
+        } else {
+            Removal::BlockElseAllow
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// The record's JSON; - is standard input
+    pub file: PathBuf,
+    /// The source to change
+    #[arg(long, default_value = LOCAL)]
+    pub source: String,
+    /// Set exactly the record's terms, as add --replace does
+    #[arg(long)]
+    pub replace: bool,
 }
 
 #[derive(clap::Args)]
@@ -222,8 +271,8 @@ pub struct List {
     /// Only this source's entries
     #[arg(long)]
     pub source: Option<String>,
-    /// Only blocks, or only allows
-    #[arg(long)]
+    /// Only the entries that are held for this action
+    #[arg(long, value_parser = action_parser())]
     pub action: Option<Action>,
     /// Show action, source, expiry and reason; the default on a terminal
     #[arg(short, long)]
@@ -231,6 +280,15 @@ pub struct List {
     /// Print a JSON object for each source's hold on each entry
     #[arg(long)]
     pub json: bool,
+}
+
+fn action_parser() -> impl TypedValueParser<Value = Action> {
+    PossibleValuesParser::new(Action::ALL.map(Action::as_str)).map(|name| {
+        let named = Action::ALL
+            .into_iter()
+            .find(|action| action.as_str() == name);
+        named.expect("clap lets only the names of actions through")
+    })
 }
 
 #[derive(clap::Args)]

@@ -40,6 +40,13 @@ pub struct Answer {
     pub claims: Vec<HoldingInfo>,
 }
 
+impl Answer {
+    /// The match that decided, if the outcome is this one.
+    pub fn decider(&self, outcome: Outcome) -> Option<&HoldingInfo> {
+        self.claims.first().filter(|_| self.outcome == outcome)
+    }
+}
+
 pub struct Checker {
     follower: Follower,
     scratch: Scratch,
@@ -125,10 +132,10 @@ impl Checker {
                 .claims
                 .extend(matches.iter().map(|found| HoldingInfo {
                     entry: found.entry(subject),
-                    action: if found.attributes().effect == Effect::Allow {
-                        Action::Allow
-                    } else {
-                        Action::Block
+                    action: match found.attributes().effect {
+                        Effect::Block | Effect::BlockPublic => Action::Block,
+                        Effect::Allow => Action::Allow,
+                        Effect::Trust => Action::Trust,
                     },
                     source: map.source_name(found.attributes().source),
                     reason: String::new(),
@@ -149,8 +156,8 @@ fn is_request(text: &[u8]) -> bool {
         || memchr::memmem::find(text, b"://").is_some() && RequestUrl::split(text).is_some()
 }
 
-fn identity(claim: &HoldingInfo) -> (&str, &str, bool) {
-    (&claim.entry, &claim.source, claim.action == Action::Allow)
+fn identity(claim: &HoldingInfo) -> (&str, &str, Action) {
+    (&claim.entry, &claim.source, claim.action)
 }
 
 /// Returns whether any value is blocked.

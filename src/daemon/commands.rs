@@ -13,10 +13,9 @@ use itertools::Itertools;
 use super::Daemon;
 use crate::clock;
 use crate::config::KAFKA;
-use crate::control::{HoldingInfo, Request, reply};
+use crate::control::{ChangeRequest, HoldingInfo, Request, reply};
 use crate::model::EntrySet;
 use crate::model::{Action, Damaged, Holding, Source, SourceKind};
-use crate::record::ChangeRecord;
 use crate::source::kafka;
 use crate::store::Snapshot;
 use crate::zone::{Rebuild, Zone};
@@ -34,9 +33,8 @@ impl Daemon {
             Request::Status => reply(out, &serde_json::to_string(&self.status())?),
             Request::Change {
                 zone,
-                source,
-                record,
-            } => change(&*self.zone(&zone)?, &source, &record, &user(), out),
+                change: request,
+            } => change(&*self.zone(&zone)?, &request, &user(), out),
             Request::Explain { zone, entries } => {
                 let snapshot = self.zone(&zone)?.snapshot()?;
                 let mut claims = HoldingCollector::new(&snapshot, None);
@@ -113,13 +111,9 @@ impl Daemon {
     }
 }
 
-fn change(
-    zone: &Zone,
-    source: &str,
-    record: &ChangeRecord,
-    user: &str,
-    out: &mut impl Write,
-) -> Result<()> {
+fn change(zone: &Zone, request: &ChangeRequest, user: &str, out: &mut impl Write) -> Result<()> {
+    let source = &request.source;
+    let record = &request.record;
     name::validate(source)?;
     ensure!(
         source != KAFKA,
@@ -130,7 +124,7 @@ fn change(
             matches!(change.source.kind, SourceKind::Command),
             "source {source} is a feed, which its next reading would undo; to override an entry of it, use add --allow"
         );
-        change.edit(record.edits())
+        change.edit(request.edits(clock::now()))
     });
     let counts = counts.inspect_err(|error| {
         log::warn!(

@@ -1,38 +1,78 @@
-//! How a source holds its entries.
+//! How a source holds an entry: to what end, until when, and why.
+
+use std::ops::{Index, IndexMut};
 
 use anyhow::{Result, ensure};
+use bloom_blocklist_core::entry::Entry;
 use bloom_blocklist_core::map::NEVER;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 const MAX_REASON_LEN: usize = 4096;
 
+/// What an entry is held for. The order of the variants is part of the store's format.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     #[default]
     Block,
+    /// Overrides blocks of the entry's own kind.
     Allow,
+    /// Lets a client pass every check that looks at its address.
+    Trust,
 }
 
 impl Action {
+    pub const ALL: [Self; 3] = [Self::Block, Self::Allow, Self::Trust];
+
+    /// The action's name in records, settings and output.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Block => "block",
             Self::Allow => "allow",
+            Self::Trust => "trust",
         }
+    }
+
+    /// The word by which a command reports the action.
+    pub fn past_tense(self) -> &'static str {
+        match self {
+            Self::Block => "blocked",
+            Self::Allow => "allowed",
+            Self::Trust => "trusted",
+        }
+    }
+
+    /// Fails if the entry cannot be held for this action.
+    #[inline]
+    pub fn check(self, entry: &Entry<'_>) -> Result<()> {
+        ensure!(
+            self != Self::Trust || matches!(entry, Entry::Address(_)),
+            "only an address or a network can be trusted, and {entry} is neither; allow it instead"
+        );
+        Ok(())
+    }
+}
+
+/// One value for each action.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PerAction<T>([T; Action::ALL.len()]);
+
+impl<T> Index<Action> for PerAction<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, action: Action) -> &T {
+        &self.0[action as usize]
+    }
+}
+
+impl<T> IndexMut<Action> for PerAction<T> {
+    #[inline]
+    fn index_mut(&mut self, action: Action) -> &mut T {
+        &mut self.0[action as usize]
     }
 }
 
@@ -45,6 +85,7 @@ pub struct Terms {
 }
 
 impl Terms {
+    /// Fails if the reason is too long.
     pub fn new(action: Action, expires: Option<u64>, reason: String) -> Result<Self> {
         ensure!(
             reason.len() <= MAX_REASON_LEN,
@@ -57,14 +98,15 @@ impl Terms {
         })
     }
 
-    /// For terms that came from another process.
+    /// Whether terms that came from another process are within the limits.
     pub fn is_valid(&self) -> bool {
         self.reason.len() <= MAX_REASON_LEN && self.expires.is_none_or(|expires| expires < NEVER)
     }
 
+    /// These terms as a holding of the source itself, under no Kafka key.
     pub fn holding(&self) -> Holding<'_> {
         Holding {
-            holder: b"",
+            holder: Holding::NO_KEY,
             action: self.action,
             expires: self.expires,
             reason: &self.reason,
@@ -72,10 +114,13 @@ impl Terms {
     }
 }
 
-/// One claim on an entry. Kafka has one for each key that holds the entry; other sources just one.
+/// One block, allow or trust of one entry, as it is stored.
+///
+/// A source of commands has at most one for each action, a feed has one, and Kafka has one for
+/// each record key that names the entry.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holding<'a> {
-    /// The Kafka key, or empty when that is the entry's canonical spelling.
+    /// The Kafka key, or [`Holding::NO_KEY`].
     #[serde(with = "serde_bytes")]
     pub holder: &'a [u8],
     pub action: Action,
@@ -84,100 +129,82 @@ pub struct Holding<'a> {
 }
 
 impl Holding<'_> {
+    /// The holder in commands and feeds, and for a Kafka key that is the entry's canonical spelling.
+    pub const NO_KEY: &'static [u8] = b"";
+
+    /// The first second at which the holding no longer counts.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.expires.unwrap_or(NEVER)
+    }
+
+    /// Whether the holding still counts at this time.
+    #[inline]
     pub fn is_live(&self, now: u64) -> bool {
         self.expires.is_none_or(|expires| now < expires)
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Edit<'a> {
-    /// In place of what the same holder had.
-    Hold(#[serde(borrow)] Holding<'a>),
-    Release(#[serde(with = "serde_bytes")] &'a [u8]),
-    /// Drops the holdings that have expired by this time.
-    Expire(u64),
-}
-
 /// What a source's holdings of one entry come to: the latest expiry of each action.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Expiries {
-    latest: [Option<u64>; 2],
-    /// When the first of the holdings runs out.
-    pub next_expiry: Option<u64>,
+    latest: PerAction<Option<u64>>,
+    earliest: Option<u64>,
 }
 
 impl Expiries {
+    /// Takes one more holding into account.
     #[inline]
-    pub(crate) fn add(mut self, holding: &Holding<'_>) -> Self {
-        let latest = &mut self.latest[holding.action as usize];
-        *latest = (*latest).max(Some(holding.expires.unwrap_or(NEVER)));
-        self.next_expiry = self.next_expiry.into_iter().chain(holding.expires).min();
-        self
+    pub fn include(&mut self, holding: &Holding<'_>) {
+        let latest = &mut self.latest[holding.action];
+        *latest = (*latest).max(Some(holding.end()));
+        if let Some(expires) = holding.expires {
+            self.earliest = Some(expires.min(self.earliest.unwrap_or(NEVER)));
+        }
     }
 
+    /// When the first of the holdings runs out.
+    #[inline]
+    pub fn earliest(&self) -> Option<u64> {
+        self.earliest
+    }
+
+    /// Each action that is held, with its latest expiry.
     #[inline]
     pub fn by_action(&self) -> impl Iterator<Item = (Action, u64)> + use<> {
-        let [block, allow] = self.latest;
-        block
-            .map(|expires| (Action::Block, expires))
-            .into_iter()
-            .chain(allow.map(|expires| (Action::Allow, expires)))
+        let latest = self.latest;
+        Action::ALL
+            .iter()
+            .filter_map(move |&action| Some((action, latest[action]?)))
     }
 
-    /// The claims that the other lacks.
+    /// Those of [`Expiries::by_action`] that `other` lacks.
     #[inline]
     pub fn beyond(&self, other: Self) -> impl Iterator<Item = (Action, u64)> + use<> {
         self.by_action()
-            .filter(move |&(action, expires)| other.latest[action as usize] != Some(expires))
+            .filter(move |&(action, expires)| other.latest[action] != Some(expires))
     }
 
-    pub(crate) fn is_held(&self) -> bool {
-        self.latest != [None; 2]
-    }
-
+    /// Whether there is any holding, live or not.
     #[inline]
-    pub(crate) fn digest(&self, key: &[u8]) -> u128 {
-        let hashes = self
-            .by_action()
-            .map(|(action, expires)| xxh3_128_with_seed(key, expires << 1 | action as u64));
-        hashes.fold(0, u128::wrapping_add)
+    pub fn is_held(&self) -> bool {
+        self.latest != PerAction::default()
     }
-}
 
-/// How many entries of a source a change touched.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Counts {
-    pub added: u64,
-    pub replaced: u64,
-    pub removed: u64,
-    pub absent: u64,
-}
-
-impl std::fmt::Display for Counts {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} added, {} replaced, {} removed",
-            self.added, self.replaced, self.removed
-        )
-    }
-}
-
-impl<'a> Edit<'a> {
-    pub(crate) fn holder(&self) -> Option<&'a [u8]> {
-        match self {
-            Self::Hold(holding) => Some(holding.holder),
-            Self::Release(holder) => Some(holder),
-            Self::Expire(_) => None,
+    /// The entry's share of its source's digest. Hosts of different versions compare digests, so
+    /// the seeds must never change.
+    #[inline]
+    pub fn digest(&self, key: &[u8]) -> u128 {
+        let mut sum = 0u128;
+        for (action, expires) in self.by_action() {
+            // An expiry has 46 bits, so it never reaches the top one.
+            let tag = match action {
+                Action::Block => 0,
+                Action::Allow => 1,
+                Action::Trust => 1 << 63,
+            };
+            sum = sum.wrapping_add(xxh3_128_with_seed(key, (expires << 1) | tag));
         }
-    }
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, more: Self) {
-        self.added += more.added;
-        self.replaced += more.replaced;
-        self.removed += more.removed;
-        self.absent += more.absent;
+        sum
     }
 }

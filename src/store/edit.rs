@@ -4,66 +4,42 @@ use anyhow::{Result, ensure};
 use bloom_blocklist_core::entry::Entry;
 
 use super::Keyspaces;
-use crate::model::{Counts, Damaged, Edit, Expiries, Holding, Source, decode_all, encode};
+use crate::model::{Counts, Damaged, Edit, Expiries, Source, apply_edits, decode_all};
 
 impl Keyspaces<'_> {
-    /// Applies edits, sorted by entry, and reports each entry's expiries before and after.
+    /// Applies edits, sorted by entry. `changed` gets the key of each entry whose expiries change,
+    /// with those before and those after.
     pub fn edit<'e>(
         self,
         source: &mut Source,
         edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>,
         counts: &mut Counts,
-        mut changed: impl FnMut(&[u8], Expiries, Expiries),
+        mut changed: impl FnMut(&[u8], Expiries, Expiries) -> Result<()>,
     ) -> Result<()> {
         self.holdings(source).merge(edits, |key, edits, old, new| {
-            // Each holder's last edit counts. Sorted, so that many holders cost no more than n log n.
-            edits.reverse();
-            edits.sort_by_key(Edit::holder);
-            edits.dedup_by_key(|edit| edit.holder());
-            let cutoff = if let [Edit::Expire(now), ..] = edits[..] {
-                now
-            } else {
-                0
-            };
-
-            let (mut before, mut after) = (Expiries::default(), Expiries::default());
-            let mut keep = |holding: &Holding<'_>| {
-                encode(holding, new);
-                after = after.add(holding);
-            };
-            for holding in decode_all::<Holding<'_>>(old) {
-                let holding = holding?;
-                before = before.add(&holding);
-                if holding.is_live(cutoff)
-                    && edits
-                        .binary_search_by_key(&Some(holding.holder), Edit::holder)
-                        .is_err()
-                {
-                    keep(&holding);
+            let transition = apply_edits(edits, old, new, &mut counts.command)?;
+            let before = transition.before;
+            let after = transition.after;
+            match (before.is_held(), after.is_held()) {
+                (false, true) => {
+                    counts.added += 1;
+                    source.entries += 1;
                 }
-            }
-            for edit in edits {
-                if let Edit::Hold(holding) = edit {
-                    keep(holding);
+                (true, false) => {
+                    counts.removed += 1;
+                    source.entries -= 1;
                 }
+                (true, true) => counts.replaced += 1,
+                (false, false) => {}
             }
-
-            *match (before.is_held(), after.is_held()) {
-                (false, true) => &mut counts.added,
-                (true, true) => &mut counts.replaced,
-                (true, false) => &mut counts.removed,
-                (false, false) => &mut counts.absent,
-            } += 1;
-            if before != after {
-                source.entries =
-                    source.entries + u64::from(after.is_held()) - u64::from(before.is_held());
-                source.digest = source
-                    .digest
-                    .wrapping_add(after.digest(key))
-                    .wrapping_sub(before.digest(key));
-                changed(key, before, after);
+            if before == after {
+                return Ok(());
             }
-            Ok(())
+            source.digest = source
+                .digest
+                .wrapping_add(after.digest(key))
+                .wrapping_sub(before.digest(key));
+            changed(key, before, after)
         })
     }
 
@@ -73,24 +49,25 @@ impl Keyspaces<'_> {
         source: &Source,
         mut visit: impl FnMut(&[u8], Entry<'_>, Expiries),
     ) -> Result<()> {
-        let (mut entries, mut last_value, mut expiries) = (0, Vec::new(), Expiries::default());
+        let mut visited = 0;
+        // Neighbours mostly have the same holdings, which are then decoded once.
+        let mut last_value = Vec::new();
+        let mut expiries = Expiries::default();
         self.holdings(source).scan(|key, value| {
             if value != last_value {
-                expiries = decode_all(value).try_fold(Expiries::default(), |sum, holding| {
-                    holding.map(|h| sum.add(&h))
-                })?;
+                expiries = Expiries::default();
+                for holding in decode_all(value) {
+                    expiries.include(&holding?);
+                }
                 value.clone_into(&mut last_value);
             }
-            visit(
-                key,
-                Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?,
-                expiries,
-            );
-            entries += 1;
+            let entry = Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?;
+            visit(key, entry, expiries);
+            visited += 1;
             Ok(())
         })?;
         ensure!(
-            entries == source.entries,
+            visited == source.entries,
             Damaged("a source's entries do not add up")
         );
         Ok(())

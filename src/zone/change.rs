@@ -54,10 +54,10 @@ pub(super) fn attributes(
     (action, expires): (Action, u64),
 ) -> Attributes {
     Attributes {
-        effect: if action == Action::Allow {
-            Effect::Allow
-        } else {
-            block
+        effect: match action {
+            Action::Block => block,
+            Action::Allow => Effect::Allow,
+            Action::Trust => Effect::Trust,
         },
         source,
         expires,
@@ -130,9 +130,9 @@ impl<'a> Change<'a> {
             .keyspaces()
             .edit(&mut self.source, edits, counts, |key, before, after| {
                 let Some(entry) = Entry::from_key(key).filter(|_| mapped) else {
-                    return;
+                    return Ok(());
                 };
-                *next_expiry = next_expiry.iter().copied().chain(after.next_expiry).min();
+                *next_expiry = next_expiry.iter().copied().chain(after.earliest()).min();
                 for (action, expires) in before.beyond(after) {
                     crate::model::encode(
                         &Delta {
@@ -145,6 +145,7 @@ impl<'a> Change<'a> {
                     );
                 }
                 for (action, expires) in after.beyond(before) {
+                    action.check(&entry)?;
                     crate::model::encode(
                         &Delta {
                             key,
@@ -156,6 +157,7 @@ impl<'a> Change<'a> {
                     );
                     additions.count(&entry, attributes(0, block, (action, expires)));
                 }
+                Ok(())
             })
     }
 

@@ -141,7 +141,7 @@ fn sweep_source(zone: &Zone, name: &str, now: u64) -> Result<u64> {
     if let Some(source) = snapshot.sources.get(name) {
         snapshot
             .keyspaces()
-            .for_each_entry(source, |key, _, expiries| match expiries.next_expiry {
+            .for_each_entry(source, |key, _, expiries| match expiries.earliest() {
                 Some(expiry) if expiry <= now => expired.push(key),
                 expiry => next = next.min(expiry.unwrap_or(u64::MAX)),
             })?;

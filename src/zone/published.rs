@@ -140,7 +140,7 @@ impl Published {
         for (index, source) in mapped().enumerate() {
             let (block, mut first_expiry) = (change::block_effect(config, &source.name), u64::MAX);
             keyspaces.for_each_entry(source, |_, entry, expiries| {
-                first_expiry = first_expiry.min(expiries.next_expiry.unwrap_or(u64::MAX));
+                first_expiry = first_expiry.min(expiries.earliest().unwrap_or(u64::MAX));
                 expiries.by_action().for_each(|claim| {
                     census.count(&entry, change::attributes(index as u16, block, claim))
                 });

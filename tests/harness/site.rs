@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use bloom_blocklist::control::{self, Request};
+use bloom_blocklist::control::{self, ChangeRequest, Request};
 use bloom_blocklist::model::Counts;
 use bloom_blocklist::record::{ChangeRecord, entry_set};
 use nix::unistd::{Gid, Uid};
@@ -214,8 +214,11 @@ impl Site {
             &self.path("run/control.sock"),
             &Request::Change {
                 zone: "edge".into(),
-                source: "local".into(),
-                record,
+                change: ChangeRequest {
+                    source: "local".into(),
+                    record,
+                    ..Default::default()
+                },
             },
         )
     }

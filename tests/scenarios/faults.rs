@@ -189,15 +189,15 @@ fn a_newer_store_or_updater_says_which_side_to_upgrade() {
     updater.stop(Signal::SIGTERM);
     let mut store = fs::read(site.path("state/edge.db")).unwrap();
     // The last byte of SQLite's user_version.
-    store[63] = 2;
+    store[63] = 9;
     site.write("state/edge.db", store);
     assert_has(
         &site.cli("run").error(),
-        "it has format 2, and this program reads format 1: upgrade bloom-blocklist",
+        "it has format 9, and this program reads format 2: upgrade bloom-blocklist",
     );
 
     let listener = UnixListener::bind(site.path("run/control.sock")).unwrap();
-    for (version, message) in [(2u32, "upgrade the command"), (0, "restart it")] {
+    for (version, message) in [(9u32, "upgrade the command"), (1, "restart it")] {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 listener
@@ -251,13 +251,14 @@ fn clients_that_stall_or_send_rubbish_hold_up_nobody() {
         stream
     };
     let mut stalled: Vec<_> = (0..100)
-        .map(|_| connect(b"BLCT\x01\0\0\0\xff\xff\xff\xff"))
+        .map(|_| connect(b"BLCT\x02\0\0\0\xff\xff\xff\xff"))
         .collect();
-    let unsorted = b"BLCT\x01\0\0\0\x1b\0\0\0\x01\x04edge\x05local\x00\x0a\0\x03abc\0\x03abc\0\0\0";
+    let unsorted =
+        b"BLCT\x02\0\0\0\x1d\0\0\0\x01\x04edge\x05local\x00\x0a\0\x03abc\0\x03abc\0\0\0\0\0";
     for rubbish in [
         &b"GET / HTTP/1.1\r\n\r\n"[..],
         b"BLCT\x09\0\0\0",
-        b"BLCT\x01\0\0\0\x02\0\0\0\xff\xff",
+        b"BLCT\x02\0\0\0\x02\0\0\0\xff\xff",
         unsorted,
     ] {
         let _ = connect(rubbish).read_to_end(&mut Vec::new());

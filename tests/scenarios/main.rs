@@ -1,5 +1,6 @@
 //! Scenarios against real updaters, a real nginx and a real Apache Kafka. Run them with `make test`.
 
+mod changes;
 mod commands;
 mod crashes;
 mod faults;

@@ -120,18 +120,22 @@ fn replacing_everything_twenty_times_over_leaves_all_level() {
     );
 }
 
-/// Each file here was written by a released version, and must never be changed.
-#[test]
-fn a_store_of_format_1_opens_whole() {
+const FORMAT_1_LIST: &str = include_str!("../data/format-1/list.jsonl");
+
+/// The files in `data/format-1` were written by a released version, and must never be changed.
+fn site_of_format_1() -> Site {
     let site = Site::new(
         "[zones.edge.feeds.drop]\npath = 'gone.txt'\n[zones.edge.kafka]\nbrokers = '127.0.0.1:1'\ntopic = 'blocklist'",
     );
     site.write("state/edge.db", include_bytes!("../data/format-1/edge.db"));
+    site
+}
+
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let site = site_of_format_1();
     let _updater = site.start();
-    assert_eq!(
-        site.ok("list --json"),
-        include_str!("../data/format-1/list.jsonl")
-    );
+    assert_eq!(site.ok("list --json"), FORMAT_1_LIST);
     let (status, expected) = (
         site.status(),
         serde_json::from_str::<serde_json::Value>(include_str!("../data/format-1/status.json"))
@@ -157,6 +161,45 @@ fn a_store_of_format_1_opens_whole() {
             && site.is_blocked("www.evil.example/kit?b=2&a=1")
             && !site.is_blocked("203.0.113.9")
     );
+
+    // The digest that was stored is the sum of what this version hashes, so it falls to nothing.
+    for (name, source) in status["sources"].as_object().unwrap() {
+        if source["kind"] == "command" {
+            let held = site.ok(&format!("list --source {name}"));
+            site.ok(&format!("remove --source {name} {held}"));
+            let digest = &site.source(name)["digest"];
+            assert!(digest.is_null() || *digest == "0".repeat(32), "{name}");
+        }
+    }
+}
+
+#[test]
+fn killed_at_each_write_of_its_migration_a_store_of_format_1_still_opens_whole() {
+    for call in ["pwrite64", "fsync", "unlink"] {
+        let mut deaths = 0;
+        loop {
+            let site = site_of_format_1();
+            let trace = format!("trace={call}");
+            let inject = format!("inject={call}:signal=KILL:when={}", deaths + 1);
+            // With no socket to listen on, the updater ends by itself once its zone is open.
+            std::fs::create_dir_all(site.path("run/control.sock")).unwrap();
+            let mut strace = site.program("strace");
+            strace.args(["-e", &trace, "-e", &inject, PROGRAM, "run"]);
+            let was_killed = run(&mut strace, b"").err.contains("killed by SIGKILL");
+            std::fs::remove_dir(site.path("run/control.sock")).unwrap();
+
+            let mut updater = site.start();
+            assert_eq!(site.ok("list --json"), FORMAT_1_LIST, "{inject}");
+            updater.stop(Signal::SIGTERM);
+            // This is the last byte of SQLite's user_version.
+            assert_eq!(std::fs::read(site.path("state/edge.db")).unwrap()[63], 2);
+            if !was_killed {
+                break;
+            }
+            deaths += 1;
+        }
+        assert!(deaths > 0, "the updater never called {call}");
+    }
 }
 
 #[test]

@@ -1,0 +1,118 @@
+//! One change never weakens another: blocks, allows and trust within one source.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+/// Each live holding of an entry as "ACTION", or "ACTION timed".
+fn holdings(site: &Site, entry: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for line in site.ok("list --json").lines() {
+        let holding: Value = serde_json::from_str(line).unwrap();
+        if holding["entry"] == entry {
+            let action = holding["action"].as_str().unwrap();
+            let timed = if holding["expires"].is_null() {
+                ""
+            } else {
+                " timed"
+            };
+            found.push(format!("{action}{timed}"));
+        }
+    }
+    found
+}
+
+fn apply(site: &Site, flags: &[&str], record: &str) -> String {
+    site.cli_with(&[&["apply", "-"], flags].concat(), record)
+        .ok()
+}
+
+#[test]
+fn a_short_ban_does_not_shorten_a_longer_one_unless_it_replaces_it() {
+    let (site, _updater) = Site::running("");
+    site.ok("add 192.0.2.7 --reason abuse");
+    assert_has(
+        &site.ok("add 192.0.2.7 --ttl 2s --reason flood"),
+        "kept the later expiry of 1 entry",
+    );
+    apply(&site, &[], r#"{"add": ["192.0.2.7"], "ttl": 2}"#);
+    assert_eq!(holdings(&site, "192.0.2.7"), ["block"]);
+    assert_eq!(site.check("192.0.2.7")["matches"][0]["reason"], "abuse");
+
+    site.ok("add 192.0.2.7 --ttl 1h --replace");
+    assert_eq!(holdings(&site, "192.0.2.7"), ["block timed"]);
+    site.ok("add 192.0.2.7");
+    assert_eq!(holdings(&site, "192.0.2.7"), ["block"]);
+    apply(&site, &["--replace"], r#"{"add": ["192.0.2.7"], "ttl": 1}"#);
+    eventually("the ban ends", || !site.is_blocked("192.0.2.7"));
+}
+
+#[test]
+fn a_block_leaves_an_allow_in_place_and_resumes_when_it_ends() {
+    let (site, mut updater) = Site::running("");
+    site.ok("add --allow 192.0.2.77");
+    assert_has(
+        &site.ok("add 192.0.2.77 --ttl 1h"),
+        "overridden by the allow",
+    );
+    updater.stop(Signal::SIGKILL);
+    let _updater = site.start();
+    assert_eq!(site.check("192.0.2.77")["verdict"], "allowed");
+    assert_eq!(site.status()["entries"], 1);
+    assert_has(&site.ok("add 192.0.2.77 --replace"), "dropped 1 allow");
+    assert!(site.is_blocked("192.0.2.77"));
+
+    site.ok("add --allow 192.0.2.77 --ttl 1s");
+    eventually("the block resumes", || site.is_blocked("192.0.2.77"));
+    assert_eq!(holdings(&site, "192.0.2.77"), ["block"]);
+}
+
+#[test]
+fn remove_withdraws_one_thing_and_says_which() {
+    let (site, _updater) = Site::running("");
+    for flag in ["", "--allow", "--trust"] {
+        site.ok(&format!("add 192.0.2.1 192.0.2.2 192.0.2.3 {flag}"));
+    }
+    assert_has(&site.ok("remove 192.0.2.1"), "removed 1 entry: 1 block\n");
+    assert_has(&site.ok("remove 192.0.2.1"), "removed 1 entry: 1 allow\n");
+    assert_has(&site.ok("remove 192.0.2.1"), "use remove --trust");
+    assert_eq!(holdings(&site, "192.0.2.1"), ["trust"]);
+    assert_has(&site.ok("remove --trust 192.0.2.1"), ": 1 trust\n");
+    assert_eq!(site.status()["entries"], 2);
+
+    site.ok("remove --allow 192.0.2.2");
+    assert_has(&site.ok("remove --allow 192.0.2.2"), "did not hold 1 entry");
+    assert_eq!(holdings(&site, "192.0.2.2"), ["block", "trust"]);
+
+    for (action, left) in [
+        ("allow", &["block", "trust"][..]),
+        ("block", &["trust"]),
+        ("block", &["trust"]),
+        ("trust", &[]),
+    ] {
+        let record = format!(r#"{{"remove": ["192.0.2.3"], "action": "{action}"}}"#);
+        apply(&site, &[], &record);
+        assert_eq!(holdings(&site, "192.0.2.3"), left, "{record}");
+    }
+}
+
+#[test]
+fn trust_is_for_addresses_and_outlasts_every_block() {
+    let (site, _updater) = Site::running("");
+    assert_has(&site.ok("add --trust 192.0.2.0/24"), "trusted 1 entry");
+    site.ok("add 192.0.2.0/24 --replace");
+    assert_has(
+        &site.ok("add 192.0.2.9 --source other"),
+        "overridden by the trust 192.0.2.0/24",
+    );
+    let answer = site.check("192.0.2.9");
+    assert_eq!(answer["verdict"], "allowed");
+    assert_eq!(answer["matches"][0]["action"], "trust");
+    assert_eq!(site.ok("list --action trust"), "192.0.2.0/24\n");
+
+    let refusal = "only an address or a network can be trusted";
+    assert_has(&site.cli("add --trust 198.51.100.1 /a").error(), refusal);
+    let record = r#"{"add": ["198.51.100.1", "/a"], "action": "trust"}"#;
+    assert_has(&site.cli_with(&["apply", "-"], record).error(), refusal);
+    assert_eq!(site.list(), ["192.0.2.0/24", "192.0.2.9"]);
+}
