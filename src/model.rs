@@ -15,4 +15,5 @@ pub(crate) use entry_set::Batch;
 pub use entry_set::{EntrySet, EntrySetBuilder};
 pub(crate) use holding::Expiries;
 pub use holding::{Action, Holding, Terms};
-pub(crate) use source::{FeedState, KafkaState, Source, SourceKind, Sources};
+pub(crate) use source::{DailyDigest, Fingerprint, KafkaState, Offsets};
+pub(crate) use source::{FeedState, Source, SourceKind, Sources};

@@ -1,12 +1,14 @@
 //! What the store keeps about each source, committed with its entries.
 
 mod feed_state;
+mod kafka_state;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub use feed_state::FeedState;
+pub use kafka_state::{DailyDigest, Fingerprint, KafkaState, Offsets};
 
 pub type Sources = BTreeMap<String, Source>;
 
@@ -28,23 +30,6 @@ pub enum SourceKind {
     Kafka(KafkaState),
     /// A topic being read from its start. It is in no map until it takes the place of `Kafka`.
     Staged(KafkaState),
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct KafkaState {
-    /// When every partition was last known to be read to its end.
-    pub caught_up_at: Option<u64>,
-    /// Cluster, name and id of the topic that the offsets belong to.
-    pub topic: String,
-    /// The next offset to read in each partition.
-    pub offsets: BTreeMap<i32, i64>,
-    /// Why records may have been missed. Only a resync clears it.
-    pub missed: Option<String>,
-    pub skipped: u64,
-    pub last_skipped: Option<String>,
-    pub keys_in_several_partitions: u64,
-    pub keys_with_bad_last_record: u64,
 }
 
 impl Source {
