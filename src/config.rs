@@ -1,6 +1,7 @@
 //! The updater's configuration file.
 
 mod feed;
+pub mod salvage;
 mod secret;
 
 use std::collections::BTreeMap;
@@ -16,9 +17,12 @@ pub use feed::FeedConfig;
 pub use secret::Secret;
 use secret::read_text;
 
+/// The source of commands that name none.
 pub const LOCAL: &str = "local";
+/// The source that follows the zone's topic.
 pub const KAFKA: &str = "kafka";
 
+/// The whole file, as docs/commands.md describes it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -28,6 +32,8 @@ pub struct Config {
     pub run_dir: PathBuf,
     pub group: Option<String>,
     pub metrics_listen: Option<SocketAddr>,
+    /// The zone of commands that have no `-z`.
+    pub default_zone: Option<String>,
     #[serde(default)]
     pub zones: BTreeMap<String, ZoneConfig>,
 }
@@ -40,11 +46,14 @@ fn default_run_dir() -> PathBuf {
     bloom_blocklist_core::map::DEFAULT_DIR.into()
 }
 
+/// A table `[zones.NAME]`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ZoneConfig {
     pub max_entries: u64,
     pub false_positive_rate: f64,
+    /// Whether paths match in any ASCII case.
+    pub ignore_case: bool,
     pub feeds: BTreeMap<String, FeedConfig>,
     pub kafka: Option<KafkaConfig>,
 }
@@ -54,12 +63,14 @@ impl Default for ZoneConfig {
         Self {
             max_entries: 200_000_000,
             false_positive_rate: 0.01,
+            ignore_case: false,
             feeds: BTreeMap::new(),
             kafka: None,
         }
     }
 }
 
+/// A table `[zones.NAME.kafka]`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaConfig {
@@ -69,30 +80,44 @@ pub struct KafkaConfig {
     pub properties: BTreeMap<String, Secret>,
 }
 
+/// The directory from which the relative paths in a configuration file start.
+fn base_of(file: &Path) -> Result<PathBuf> {
+    let mut base = std::path::absolute(file)?;
+    base.pop();
+    Ok(base)
+}
+
+/// Words an error of the parser without its own report, which would quote a line that may hold a password.
+fn describe(error: &toml::de::Error, text: &str) -> anyhow::Error {
+    let start = error.span().map_or(0, |span| span.start);
+    let line = 1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..start]).count();
+    if error.message().contains(", expected a map") {
+        anyhow!("line {line}: expected a table of names and values")
+    } else {
+        anyhow!("line {line}: {}", error.message().trim_end())
+    }
+}
+
 impl Config {
+    /// Reads a file, and fails at any fault in it.
     pub fn load(path: &Path) -> Result<Self> {
         let text = read_text(path)?;
-        let base = std::path::absolute(path)?
-            .parent()
-            .map(Path::to_owned)
-            .unwrap_or_default();
-        Self::parse(&text, &base).with_context(|| path.display().to_string())
+        Self::parse(&text, &base_of(path)?).with_context(|| path.display().to_string())
     }
 
     fn parse(text: &str, base: &Path) -> Result<Self> {
-        // The parser's own report would quote the line, which may hold a password.
-        let mut config: Self = toml::from_str(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = 1 + memchr::memchr_iter(b'\n', before).count();
-            match error.message().split_once(", expected a map") {
-                Some(_) => anyhow!("line {line}: expected a table of names and values"),
-                None => anyhow!("line {line}: {}", error.message().trim_end()),
-            }
-        })?;
+        let mut config: Self = toml::from_str(text).map_err(|error| describe(&error, text))?;
         ensure!(
             !config.zones.is_empty(),
             "there is no zone; add a line such as [zones.edge]"
         );
+        if let Some(zone) = &config.default_zone {
+            ensure!(
+                config.zones.contains_key(zone),
+                "default_zone is {zone:?}, and the zones are {}",
+                config.zones.keys().join(", ")
+            );
+        }
         config.state_dir = base.join(&config.state_dir);
         config.run_dir = base.join(&config.run_dir);
         for (name, zone) in &mut config.zones {
@@ -103,29 +128,23 @@ impl Config {
         Ok(config)
     }
 
-    /// The zone that `-z` names, or the only one.
-    pub fn zone(&self, name: Option<&str>) -> Result<(&str, &ZoneConfig)> {
-        let names = || self.zones.keys().join(", ");
-        let found = match name {
-            Some(name) => self
-                .zones
-                .get_key_value(name)
-                .with_context(|| format!("there is no zone {name:?}, only {}", names())),
-            None => self
-                .zones
-                .iter()
-                .exactly_one()
-                .map_err(|_| anyhow!("choose a zone with -z: {}", names())),
-        };
-        found.map(|(name, zone)| (name.as_str(), zone))
+    /// Every setting that may be a secret.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let mut secrets = Vec::new();
+        for mut zone in self.zones.values().cloned() {
+            secrets.extend(zone.secrets_mut().into_iter().map(|secret| secret.clone()));
+        }
+        secrets
     }
 
+    /// Where the updater takes commands.
     pub fn socket_path(&self) -> PathBuf {
         self.run_dir.join("control.sock")
     }
 }
 
 impl ZoneConfig {
+    /// Checks the settings, and makes their paths absolute.
     fn complete(&mut self, base: &Path) -> Result<()> {
         ensure!(self.max_entries > 0, "max_entries must be more than zero");
         let rate = self.false_positive_rate;
@@ -145,19 +164,23 @@ impl ZoneConfig {
                 _ => bail!("feed {name} needs either url or path"),
             }
         }
-        let feed_secrets = self
-            .feeds
-            .values_mut()
-            .flat_map(|feed| feed.url.iter_mut().chain(feed.headers.values_mut()));
-        for secret in feed_secrets.chain(
-            self.kafka
-                .iter_mut()
-                .flat_map(|kafka| kafka.properties.values_mut()),
-        ) {
+        for secret in self.secrets_mut() {
             if let Secret::File(path) = secret {
                 *path = base.join(&*path);
             }
         }
         Ok(())
+    }
+
+    fn secrets_mut(&mut self) -> Vec<&mut Secret> {
+        let mut secrets = Vec::new();
+        for feed in self.feeds.values_mut() {
+            secrets.extend(&mut feed.url);
+            secrets.extend(feed.headers.values_mut());
+        }
+        if let Some(kafka) = &mut self.kafka {
+            secrets.extend(kafka.properties.values_mut());
+        }
+        secrets
     }
 }

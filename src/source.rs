@@ -20,6 +20,7 @@ pub struct RereadRequest {
 }
 
 impl RereadRequest {
+    /// Tells the command what changed, or why nothing did.
     pub fn answer(self, outcome: Result<String>) {
         let _ = self.reply.send(outcome);
     }
@@ -40,12 +41,14 @@ pub struct SourceContext {
 }
 
 impl SourceHandle {
+    /// Starts the thread of the source with this name.
     pub fn spawn(
         zone: &Arc<Zone>,
         name: &str,
         run: impl FnOnce(SourceContext) + Send + 'static,
     ) -> Result<Self> {
-        let ((rereads, inbox), stopped) = (mpsc::channel(), Arc::<AtomicBool>::default());
+        let (rereads, inbox) = mpsc::channel();
+        let stopped = Arc::new(AtomicBool::new(false));
         zone.note(name, |activity| *activity = Default::default());
         let context = SourceContext {
             zone: zone.clone(),
@@ -59,15 +62,23 @@ impl SourceHandle {
         Ok(Self { rereads, stopped })
     }
 
-    /// Sends the reread now; the closure waits for its outcome.
-    pub fn request_reread(&self, force: bool) -> impl FnOnce() -> Result<String> + use<> {
+    /// Asks the source to read everything again, and does not wait for it.
+    pub fn request_reread(&self, force: bool) -> PendingReread {
         let (reply, outcome) = mpsc::channel();
         let _ = self.rereads.send(RereadRequest { force, reply });
-        move || {
-            outcome
-                .recv()
-                .context("the source was stopped before it finished")?
-        }
+        PendingReread(outcome)
+    }
+}
+
+/// The answer to a [`RereadRequest`], once it comes.
+pub struct PendingReread(Receiver<Result<String>>);
+
+impl PendingReread {
+    /// Waits until the source has been read.
+    pub fn wait(self) -> Result<String> {
+        self.0
+            .recv()
+            .context("the source was stopped before it finished")?
     }
 }
 
@@ -78,10 +89,12 @@ impl Drop for SourceHandle {
 }
 
 impl SourceContext {
+    /// Whether the thread should end.
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst)
     }
 
+    /// Sleeps until a reread is asked for, the source is stopped, or the time is up.
     pub fn wait_for_reread(&self, timeout: Duration) -> Option<RereadRequest> {
         self.rereads.recv_timeout(timeout).ok()
     }

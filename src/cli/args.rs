@@ -15,7 +15,7 @@ use crate::model::{Action, Removal};
 #[command(
     name = "bloom-blocklist",
     version,
-    after_help = "Example:\n  bloom-blocklist add 203.0.113.7 --ttl 1h\n\nExit status: 0 done, 1 blocked (check), 2 error."
+    after_help = "Example:\n  bloom-blocklist add 203.0.113.7 --ttl 1h\n\nExit status: 0 done, 1 blocked (check) or unwell (status --check), 2 error."
 )]
 pub struct Args {
     /// The configuration file
@@ -29,7 +29,7 @@ pub struct Args {
         display_order = 100
     )]
     pub config: PathBuf,
-    /// The zone; needed when there are several
+    /// The zone, in place of default_zone; without it, check and status take all zones
     #[arg(short, long, global = true, display_order = 100)]
     pub zone: Option<String>,
     #[command(subcommand)]
@@ -74,6 +74,9 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Exit with 1 unless the updater runs, and every zone is ready and healthy
+        #[arg(long)]
+        check: bool,
     },
     /// Read feeds again now, and wait for the result
     #[command(after_help = "Example:\n  bloom-blocklist refresh drop")]
@@ -125,6 +128,9 @@ pub enum Command {
         after_help = "Example:\n  bloom-blocklist test-config && systemctl reload bloom-blocklist"
     )]
     TestConfig,
+    /// Have the updater read its configuration again, and say whether it took it
+    #[command(after_help = "Example:\n  bloom-blocklist reload")]
+    Reload,
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(bloom-blocklist completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -174,6 +180,9 @@ pub struct Selection {
     /// Send the change to the zone's topic, for every host
     #[arg(long, conflicts_with = "source")]
     pub kafka: bool,
+    /// If the updater is down, leave the change for it to make when it starts
+    #[arg(long, conflicts_with = "kafka")]
+    pub queue: bool,
     /// With --kafka: the key of a group, which changes as one
     #[arg(long, requires = "kafka", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub key: Option<String>,
@@ -193,7 +202,7 @@ pub struct Add {
     #[arg(long)]
     pub replace: bool,
     /// How long the entries last, such as 90s, 15m, 1h or 7d
-    #[arg(long, value_parser = crate::clock::parse_duration)]
+    #[arg(long, value_parser = crate::clock::parse_typed_duration)]
     pub ttl: Option<Duration>,
     /// Shown by check and list
     #[arg(long, value_name = "TEXT")]
@@ -249,6 +258,9 @@ pub struct Apply {
     /// Set exactly the record's terms, as add --replace does
     #[arg(long)]
     pub replace: bool,
+    /// If the updater is down, leave the change for it to make when it starts
+    #[arg(long)]
+    pub queue: bool,
 }
 
 #[derive(clap::Args)]
@@ -277,7 +289,7 @@ pub struct List {
     /// Show action, source, expiry and reason; the default on a terminal
     #[arg(short, long)]
     pub long: bool,
-    /// Print a JSON object for each source's hold on each entry
+    /// Print a JSON object for each block, allow and trust
     #[arg(long)]
     pub json: bool,
 }

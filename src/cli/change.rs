@@ -7,12 +7,17 @@ use anyhow::{Context, Result};
 use bloom_blocklist_core::entry::Parsed;
 
 use super::args::{Add, Apply, Remove, Selection};
-use super::{Target, input, kafka, receipt};
+use super::receipt::Receipt;
+use super::target::Target;
+use super::{hints, input, kafka};
 use crate::clock;
-use crate::control::{self, ChangeRequest, Request};
+use crate::control::{self, ChangeRequest, Request, Unreachable};
 use crate::list;
 use crate::model::{Action, Counts, EntrySet, EntrySetBuilder, Removal, Terms};
+use crate::queue::QueuedChange;
 use crate::record::{self, ChangeRecord};
+use crate::user::User;
+use bloom_blocklist_core::name;
 
 /// A change with this many bytes of keys takes long enough to show a spinner.
 const LARGE_CHANGE_BYTES: usize = 64 << 10;
@@ -46,19 +51,24 @@ pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
     let expires = args.ttl.map(|ttl| clock::expiry(clock::since_epoch(), ttl));
     let terms = Terms::new(action, expires, args.reason.clone().unwrap_or_default())?;
     if args.selection.kafka {
-        return kafka::add(target, args, &selected, &terms, out);
+        kafka::add(target, args, &selected, &terms, out)?;
+    } else {
+        let change = ChangeRequest {
+            source: args.selection.source.clone(),
+            record: ChangeRecord {
+                add: selected,
+                terms,
+                ..ChangeRecord::default()
+            },
+            replace: args.replace,
+            ..ChangeRequest::default()
+        };
+        submit(target, change, args.selection.queue, out)?;
     }
-    let change = ChangeRequest {
-        source: args.selection.source.clone(),
-        record: ChangeRecord {
-            add: selected,
-            terms,
-            ..ChangeRecord::default()
-        },
-        replace: args.replace,
-        ..ChangeRequest::default()
-    };
-    submit(target, change, out)
+    for hint in hints::for_entries(&args.selection.entries, action.past_tense()) {
+        writeln!(out, "note: {hint}")?;
+    }
+    Ok(())
 }
 
 /// Runs `remove`.
@@ -78,7 +88,7 @@ pub fn remove(target: &Target, args: &Remove, out: &mut impl Write) -> Result<()
         removal,
         ..ChangeRequest::default()
     };
-    submit(target, change, out)
+    submit(target, change, args.selection.queue, out)
 }
 
 /// Runs `apply`.
@@ -101,22 +111,47 @@ pub fn apply(target: &Target, args: &Apply, out: &mut impl Write) -> Result<()> 
         replace: args.replace,
         removal,
     };
-    submit(target, change, out)
+    submit(target, change, args.queue, out)
 }
 
-/// Has the updater make the change, and says what came of it.
-fn submit(target: &Target, change: ChangeRequest, out: &mut impl Write) -> Result<()> {
+/// Has the updater make the change, and says what came of it. With `may_queue`, a change that no
+/// updater takes is left for the next one.
+fn submit(
+    target: &Target,
+    change: ChangeRequest,
+    may_queue: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    name::validate(&change.source)?;
     let size = change.record.add.as_bytes().len() + change.record.remove.as_bytes().len();
-    let receipt = receipt::Receipt::of(&change);
+    let receipt = Receipt::of(&change);
+    let fallback =
+        may_queue.then(|| QueuedChange::new(&target.zone, User::current().to_string(), &change));
     let request = Request::Change {
         zone: target.zone.clone(),
         change,
     };
     let ask = || control::ask::<Counts>(&target.socket(), &request);
-    let counts = if size < LARGE_CHANGE_BYTES {
-        ask()?
+    let answer = if size < LARGE_CHANGE_BYTES {
+        ask()
     } else {
-        input::with_spinner("storing and publishing", ask)?
+        input::with_spinner("storing and publishing", ask)
     };
-    receipt.write(target, &counts, out)
+    match (answer, fallback) {
+        (Ok(counts), _) => receipt.write(target, &counts, out),
+        (Err(error), Some(queued)) if error.is::<Unreachable>() => {
+            let dir = &target.config.state_dir;
+            queued.save(dir).with_context(|| {
+                format!(
+                    "{error}; and the change cannot be queued in {}",
+                    dir.display()
+                )
+            })?;
+            Ok(writeln!(
+                out,
+                "queued until the updater runs, and not yet enforced: {error}"
+            )?)
+        }
+        (Err(error), _) => Err(error),
+    }
 }

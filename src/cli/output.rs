@@ -7,10 +7,11 @@ use bloom_blocklist_core::escape::escape_controls;
 use serde::Serialize;
 
 use crate::clock;
-use crate::control::HoldingInfo;
+use crate::control::{HoldingInfo, RecordInfo};
 
 /// A longer cell pushes its own row out of line, not every row.
 const MAX_WIDTH: usize = 48;
+const COLUMN_GAP: usize = 2;
 
 /// Writes aligned columns. Cells may hold anyone's text.
 pub fn table<const N: usize>(
@@ -18,39 +19,40 @@ pub fn table<const N: usize>(
     indent: &str,
     rows: &[[impl AsRef<str>; N]],
 ) -> io::Result<()> {
-    let width = |column: usize| {
-        let widths = rows.iter().map(|row| row[column].as_ref().chars().count());
-        widths
-            .filter(|&width| width <= MAX_WIDTH)
-            .max()
-            .unwrap_or(0)
-    };
-    let (widths, mut line) = (
-        std::array::from_fn::<_, N, _>(width),
-        String::with_capacity(128),
-    );
+    let mut widths = [0; N];
+    for row in rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            let length = cell.as_ref().chars().count();
+            if length <= MAX_WIDTH {
+                *width = length.max(*width);
+            }
+        }
+    }
+    let mut line = String::with_capacity(128);
     for row in rows {
         line.replace_range(.., indent);
-        for (cell, width) in row
-            .iter()
-            .map(|cell| escape_controls(cell.as_ref()))
-            .zip(widths)
-        {
+        for (cell, width) in row.iter().zip(widths) {
+            let cell = escape_controls(cell.as_ref());
+            let padding = width.saturating_sub(cell.chars().count()) + COLUMN_GAP;
             line.push_str(&cell);
-            line.extend(std::iter::repeat_n(
-                ' ',
-                width.saturating_sub(cell.chars().count()) + 2,
-            ));
+            line.extend(std::iter::repeat_n(' ', padding));
         }
         writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
 }
 
+/// Writes a line such as "warning: TEXT" to standard error. The text may be anyone's.
+pub fn remark(label: &str, text: &str) {
+    let _ = writeln!(io::stderr(), "{label}: {}", escape_controls(text));
+}
+
+/// A row of a [`table`].
 pub fn row<const N: usize>(cells: [&dyn std::fmt::Display; N]) -> [String; N] {
     cells.map(ToString::to_string)
 }
 
+/// A number with its noun, such as "1,024 records".
 pub fn count(number: u64, one: &str, many: &str) -> String {
     format!(
         "{} {}",
@@ -59,33 +61,36 @@ pub fn count(number: u64, one: &str, many: &str) -> String {
     )
 }
 
+/// For example, "1 entry".
 pub fn entries(number: u64) -> String {
     count(number, "entry", "entries")
 }
 
-pub fn holding_row(claim: &HoldingInfo, now: u64) -> [Cow<'_, str>; 5] {
-    let HoldingInfo {
-        entry,
-        action,
-        source,
-        reason,
-        expires,
-        record,
-    } = claim;
-    let expiry = expires.map(|expires| format!("expires {}", clock::relative(expires, now)).into());
-    let notes = record.as_ref().map(|(key, partition, offset)| {
-        let space = if reason.is_empty() { "" } else { " " };
-        format!("{reason}{space}(key {key}, partition {partition}, offset {offset})").into()
-    });
+/// A holding's entry, action, source, expiry and notes, for a [`table`].
+pub fn holding_row(holding: &HoldingInfo, now: u64) -> [Cow<'_, str>; 5] {
+    let expiry = match holding.expires {
+        Some(expires) => format!("expires {}", clock::relative(expires, now)).into(),
+        None => "never expires".into(),
+    };
+    let mut notes = Cow::from(&holding.reason);
+    if let Some(record) = &holding.record {
+        let space = if notes.is_empty() { "" } else { " " };
+        notes = format!(
+            "{notes}{space}(key {}, partition {}, offset {})",
+            record.key, record.partition, record.offset
+        )
+        .into();
+    }
     [
-        entry.into(),
-        action.as_str().into(),
-        source.into(),
-        expiry.unwrap_or("never expires".into()),
-        notes.unwrap_or(reason.into()),
+        Cow::from(&holding.entry),
+        holding.action.as_str().into(),
+        Cow::from(&holding.source),
+        expiry,
+        notes,
     ]
 }
 
+/// A holding as `list --json` and `check --json` print it.
 #[derive(Serialize)]
 pub struct HoldingJson<'a> {
     entry: &'a str,
@@ -94,32 +99,18 @@ pub struct HoldingJson<'a> {
     reason: Option<&'a str>,
     expires: Option<String>,
     #[serde(flatten)]
-    record: Option<RecordJson<'a>>,
-}
-
-#[derive(Serialize)]
-struct RecordJson<'a> {
-    key: &'a str,
-    partition: i32,
-    offset: i64,
+    record: Option<&'a RecordInfo>,
 }
 
 impl<'a> From<&'a HoldingInfo> for HoldingJson<'a> {
-    fn from(claim: &'a HoldingInfo) -> Self {
+    fn from(holding: &'a HoldingInfo) -> Self {
         Self {
-            entry: &claim.entry,
-            action: claim.action.as_str(),
-            source: &claim.source,
-            reason: Some(&*claim.reason).filter(|reason| !reason.is_empty()),
-            expires: claim.expires.map(clock::rfc3339),
-            record: claim
-                .record
-                .as_ref()
-                .map(|&(ref key, partition, offset)| RecordJson {
-                    key,
-                    partition,
-                    offset,
-                }),
+            entry: &holding.entry,
+            action: holding.action.as_str(),
+            source: &holding.source,
+            reason: (!holding.reason.is_empty()).then_some(&holding.reason),
+            expires: holding.expires.map(clock::rfc3339),
+            record: holding.record.as_ref(),
         }
     }
 }
@@ -136,16 +127,18 @@ impl serde_json::ser::Formatter for Ascii {
         if text.bytes().all(|byte| byte < 0x7f) {
             return out.write_all(text.as_bytes());
         }
-        text.encode_utf16().try_for_each(|unit| {
+        for unit in text.encode_utf16() {
             if unit < 0x7f {
-                out.write_all(&[unit as u8])
+                out.write_all(&[unit as u8])?;
             } else {
-                write!(out, "\\u{unit:04x}")
+                write!(out, "\\u{unit:04x}")?;
             }
-        })
+        }
+        Ok(())
     }
 }
 
+/// Writes a value as one line of JSON that is safe to show on a terminal.
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     value.serialize(&mut serde_json::Serializer::with_formatter(
         &mut *out, Ascii,

@@ -4,11 +4,12 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::Target;
-use super::check::{Checker, Outcome};
+use super::check::reasons::{self, Reasons};
+use super::check::verdict::{Checker, Outcome};
 use super::output::{count, entries};
+use super::target::Target;
 use crate::clock;
-use crate::control::ChangeRequest;
+use crate::control::{ChangeRequest, HoldingInfo};
 use crate::model::{Action, Counts, EntrySet, Removal};
 
 /// How many entries are checked after a change, to see whether their verdict is a surprise.
@@ -133,38 +134,55 @@ impl Receipt {
     /// Notes on the entries whose verdict is not what the operator will expect of the change.
     fn surprises(&self, target: &Target) -> Result<Vec<String>> {
         let mut checker = Checker::new(target)?;
-        let mut notes = Vec::new();
-        if self.action == Action::Block {
-            for entry in &self.first_added {
-                let answer = checker.check_text(entry.as_bytes())?;
-                if let Some(decider) = answer.decider(Outcome::Allowed) {
-                    notes.push(format!(
-                        "note: {entry} is overridden by the {} {} from source {}",
-                        decider.action.as_str(),
-                        decider.entry,
-                        decider.source
-                    ));
+        let blocked: &[String] = match self.action {
+            Action::Block => &self.first_added,
+            _ => &[],
+        };
+        let mut surprises = Vec::new();
+        for (entries, unexpected) in [
+            (blocked, Outcome::Allowed),
+            (&self.first_removed, Outcome::Blocked),
+        ] {
+            for entry in entries {
+                let mut answer = checker.check_text(entry.as_bytes())?;
+                if answer.outcome == unexpected {
+                    let decider = answer.matches.swap_remove(0);
+                    surprises.push(Surprise { entry, decider });
                 }
             }
         }
-        for entry in &self.first_removed {
-            let answer = checker.check_text(entry.as_bytes())?;
-            if let Some(decider) = answer.decider(Outcome::Blocked) {
-                notes.push(format!(
-                    "note: {entry} is still blocked by {} from source {}",
-                    decider.entry, decider.source
-                ));
-            }
+
+        // Only the store has a path in the case in which it was added, and can be removed.
+        let shown = &surprises[..surprises.len().min(NOTES_SHOWN)];
+        let deciders = shown.iter().map(|surprise| &surprise.decider);
+        let explanations = reasons::fetch(target, deciders).unwrap_or_default();
+        let reasons = Reasons::new(&explanations);
+        let mut notes = Vec::new();
+        for Surprise { entry, decider } in shown {
+            let decider = reasons.behind(decider).next().unwrap_or(decider);
+            let effect = match decider.action {
+                Action::Block => "is still blocked by".to_owned(),
+                lifting => format!("is overridden by the {}", lifting.as_str()),
+            };
+            notes.push(format!(
+                "note: {entry} {effect} {} from source {}",
+                decider.entry, decider.source
+            ));
         }
-        if notes.len() > NOTES_SHOWN {
-            let more = notes.len() - NOTES_SHOWN;
-            notes.truncate(NOTES_SHOWN);
+        if surprises.len() > shown.len() {
+            let more = surprises.len() - shown.len();
             notes.push(format!(
                 "note: and {more} more like these; check shows each"
             ));
         }
         Ok(notes)
     }
+}
+
+/// An entry of the change whose verdict another entry decides.
+struct Surprise<'a> {
+    entry: &'a str,
+    decider: HoldingInfo,
 }
 
 fn first_spellings(set: &EntrySet) -> Vec<String> {

@@ -1,168 +1,155 @@
-//! `/metrics` and `/ready`.
+//! The page that `/metrics` serves. `docs/monitoring.md` lists its names.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use bloom_blocklist_core::exposition::Page;
 
-use anyhow::{Result, anyhow};
-use bloom_blocklist_core::exposition::{CONTENT_TYPE, Page};
-use tiny_http::{Header, Response, Server};
-
-use super::Daemon;
 use crate::zone::status::{SourceStatus, Status, ZoneStatus};
 
-pub fn bind(address: SocketAddr) -> Result<Server> {
-    Server::http(address)
-        .map_err(|error| anyhow!("metrics_listen: cannot listen on {address}: {error}"))
-}
+/// Prometheus keeps values as `f64`, which holds this many hexadecimal digits exactly.
+const DIGEST_DIGITS: usize = 12;
 
-pub fn serve(server: Server, daemon: Arc<Daemon>) {
-    std::thread::spawn(move || {
-        for request in server.incoming_requests() {
-            let status = daemon.status();
-            let (code, text) = match request.url().split('?').next() {
-                Some("/metrics") => (200, render(&status)),
-                Some("/ready") if status.zones.values().all(|zone| zone.ready) => {
-                    (200, "ready\n".to_owned())
-                }
-                Some("/ready") => (
-                    503,
-                    "not ready: a source has yet to be read to its end\n".to_owned(),
-                ),
-                _ => (404, "there is only /metrics and /ready\n".to_owned()),
-            };
-            let mut response = Response::from_string(text).with_status_code(code);
-            Header::from_bytes("Content-Type", CONTENT_TYPE)
-                .into_iter()
-                .for_each(|header| response.add_header(header));
-            let _ = request.respond(response);
-        }
-    });
+/// One metric, and how its value follows from the status of a zone or a source.
+struct Family<T, V> {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&T) -> V,
 }
-
-type Family<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
 const ZONE_FAMILIES: &[Family<ZoneStatus, f64>] = &[
-    ("entries", "Distinct entries in the zone.", |zone| {
-        zone.entries as f64
-    }),
-    ("max_entries", "The zone's limit.", |zone| {
-        zone.max_entries as f64
-    }),
-    (
-        "ready",
-        "Whether every source has been read to its end once.",
-        |zone| zone.ready.into(),
-    ),
-    (
-        "healthy",
-        "Whether neither the zone nor a source has an error.",
-        |zone| zone.healthy.into(),
-    ),
-    ("map_bytes", "Size of the map.", |zone| {
-        zone.map_bytes as f64
-    }),
-    (
-        "map_fill_ratio",
-        "Share of the map's capacity in use.",
-        |zone| zone.map_fill,
-    ),
-    ("store_bytes", "Size of the store.", |zone| {
-        zone.store_bytes as f64
-    }),
-    ("changes_total", "Changes committed.", |zone| {
-        zone.changes as f64
-    }),
-    (
-        "failed_changes_total",
-        "Changes refused or failed.",
-        |zone| zone.failed_changes as f64,
-    ),
-    (
-        "apply_seconds_total",
-        "Time spent storing and publishing changes.",
-        |zone| zone.apply_seconds,
-    ),
+    Family {
+        name: "entries",
+        help: "Distinct entries in the zone.",
+        value: |zone| zone.entries as f64,
+    },
+    Family {
+        name: "max_entries",
+        help: "The zone's limit.",
+        value: |zone| zone.max_entries as f64,
+    },
+    Family {
+        name: "ready",
+        help: "Whether every source that is not optional has been read to its end once.",
+        value: |zone| zone.ready.into(),
+    },
+    Family {
+        name: "healthy",
+        help: "Whether neither the zone nor a source has an error.",
+        value: |zone| zone.healthy.into(),
+    },
+    Family {
+        name: "map_bytes",
+        help: "Size of the map.",
+        value: |zone| zone.map_bytes as f64,
+    },
+    Family {
+        name: "map_fill_ratio",
+        help: "Share of the map's capacity in use.",
+        value: |zone| zone.map_fill,
+    },
+    Family {
+        name: "store_bytes",
+        help: "Size of the store.",
+        value: |zone| zone.store_bytes as f64,
+    },
+    Family {
+        name: "purge_delay_seconds",
+        help: "How late expired entries are deleted, after a jump of the clock.",
+        value: |zone| zone.purge_delay_seconds as f64,
+    },
+    Family {
+        name: "changes_total",
+        help: "Changes committed.",
+        value: |zone| zone.changes as f64,
+    },
+    Family {
+        name: "failed_changes_total",
+        help: "Changes refused or failed.",
+        value: |zone| zone.failed_changes as f64,
+    },
+    Family {
+        name: "apply_seconds_total",
+        help: "Time spent storing and publishing changes.",
+        value: |zone| zone.apply_seconds,
+    },
 ];
 
+/// A source that has no value for one of these has no sample.
 const SOURCE_FAMILIES: &[Family<SourceStatus, Option<u64>>] = &[
-    (
-        "source_entries",
-        "Entries that the source holds.",
-        |source| Some(source.entries),
-    ),
-    (
-        "source_error",
-        "Whether the source has an error.",
-        |source| Some(source.error.is_some().into()),
-    ),
-    (
-        "source_digest",
-        "48 bits of the source's digest, for comparing hosts.",
-        |source| u64::from_str_radix(source.digest.get(..12)?, 16).ok(),
-    ),
-    (
-        "feed_age_seconds",
-        "Time since the feed was last found good.",
-        |source| source.age_seconds,
-    ),
-    (
-        "feed_refresh_seconds",
-        "How often a feed at a URL is fetched.",
-        |source| source.refresh_seconds,
-    ),
-    (
-        "feed_skipped_lines",
-        "Lines skipped in the feed's last reading.",
-        |source| source.age_seconds.and(Some(source.skipped)),
-    ),
-    (
-        "kafka_lag_records",
-        "Records not yet read, in all partitions.",
-        |source| {
+    Family {
+        name: "source_entries",
+        help: "Entries that the source holds.",
+        value: |source| Some(source.entries),
+    },
+    Family {
+        name: "source_error",
+        help: "Whether the source has an error.",
+        value: |source| Some(source.error.is_some().into()),
+    },
+    Family {
+        name: "source_digest",
+        help: "48 bits of the source's digest, for comparing hosts.",
+        value: |source| u64::from_str_radix(source.digest.get(..DIGEST_DIGITS)?, 16).ok(),
+    },
+    Family {
+        name: "feed_age_seconds",
+        help: "Time since the feed was last found good.",
+        value: |source| source.age_seconds,
+    },
+    Family {
+        name: "feed_refresh_seconds",
+        help: "How often a feed at a URL is fetched.",
+        value: |source| source.refresh_seconds,
+    },
+    Family {
+        name: "feed_skipped_lines",
+        help: "Lines skipped in the feed's last reading.",
+        value: |source| source.age_seconds.is_some().then_some(source.skipped),
+    },
+    Family {
+        name: "kafka_lag_records",
+        help: "Records not yet read, in all partitions.",
+        value: |source| {
+            let partitions = &source.kafka.as_ref()?.partitions;
             Some(
-                source
-                    .kafka
-                    .as_ref()?
-                    .partitions
+                partitions
                     .iter()
                     .map(|partition| partition.lag as u64)
                     .sum(),
             )
         },
-    ),
-    (
-        "kafka_skipped_records_total",
-        "Records skipped as faulty.",
-        |source| source.kafka.as_ref().and(Some(source.skipped)),
-    ),
-    (
-        "kafka_missed_records",
-        "Whether records may have been missed.",
-        |source| Some(source.kafka.as_ref()?.missed_records.into()),
-    ),
-    (
-        "kafka_broker_silence_seconds",
-        "Time since a broker last answered.",
-        |source| source.kafka.as_ref()?.broker_heard_seconds_ago,
-    ),
+    },
+    Family {
+        name: "kafka_skipped_records_total",
+        help: "Records skipped as faulty.",
+        value: |source| source.kafka.is_some().then_some(source.skipped),
+    },
+    Family {
+        name: "kafka_missed_records",
+        help: "Whether records may have been missed.",
+        value: |source| Some(source.kafka.as_ref()?.missed_records.into()),
+    },
+    Family {
+        name: "kafka_broker_silence_seconds",
+        help: "Time since a broker last answered.",
+        value: |source| source.kafka.as_ref()?.broker_heard_seconds_ago,
+    },
 ];
 
-fn render(status: &Status) -> String {
+/// The page in Prometheus's text format.
+pub(super) fn render(status: &Status) -> String {
     let mut page = Page::default();
-    for (name, help, value) in ZONE_FAMILIES {
-        page.family(name, help);
-        status
-            .zones
-            .iter()
-            .for_each(|(name, zone)| page.sample(&[("zone", name)], value(zone)));
+    for family in ZONE_FAMILIES {
+        page.family(family.name, family.help);
+        for (name, zone) in &status.zones {
+            page.sample(&[("zone", name)], (family.value)(zone));
+        }
     }
-    for (name, help, value) in SOURCE_FAMILIES {
-        page.family(name, help);
+    for family in SOURCE_FAMILIES {
+        page.family(family.name, family.help);
         for (zone_name, zone) in &status.zones {
             for (source_name, source) in &zone.sources {
-                value(source).inspect(|value| {
-                    page.sample(&[("zone", zone_name), ("source", source_name)], value)
-                });
+                if let Some(value) = (family.value)(source) {
+                    page.sample(&[("zone", zone_name), ("source", source_name)], value);
+                }
             }
         }
     }

@@ -28,6 +28,7 @@ pub enum Edit<'a> {
 
 /// Which of a source's holdings a command withdraws.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Removal {
     /// The block or, if the source holds none, the allow.
     #[default]

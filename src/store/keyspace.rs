@@ -1,46 +1,19 @@
-//! A sorted list of small records, packed about a kilobyte to a row.
-//!
-//! A row for each entry would make loading and scanning several times slower, and the file
-//! several times larger. Each row, a *chunk*, holds the keys up to its bound.
+//! A keyspace: keys with values, in order, which are searched and edited many at a time.
 
-use anyhow::{Result, ensure};
-use rusqlite::{Connection, OptionalExtension, params};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use std::ops::ControlFlow;
 
-use crate::model::{Damaged, encode};
+use anyhow::Result;
+use rusqlite::Connection;
 
-/// Chunks are cut at this size, and grow to twice that before they are cut again.
-const CHUNK_BYTES: usize = 960;
+use super::chunk::{Chunks, Packer};
 
-/// A bound is a zero byte and a key, or this, which is above them all.
-const LAST_BOUND: &[u8] = &[1];
-
-fn bound_of(key: &[u8]) -> Vec<u8> {
-    [&[0], key].concat()
-}
-
+/// Keys with values, in order. No value is empty.
 #[derive(Clone, Copy)]
-pub struct Keyspace<'a> {
-    connection: &'a Connection,
-    list: i64,
-}
-
-#[derive(Default)]
-struct Chunk {
-    row: Option<i64>,
-    bound: Vec<u8>,
-    data: Vec<u8>,
-}
-
-impl Chunk {
-    fn may_hold(&self, key: &[u8]) -> bool {
-        self.bound == LAST_BOUND || key <= &self.bound[1..]
-    }
-}
+pub struct Keyspace<'a>(Chunks<'a>);
 
 impl<'a> Keyspace<'a> {
-    pub(super) fn new(connection: &'a Connection, list: i64) -> Self {
-        Self { connection, list }
+    pub(super) fn new(connection: &'a Connection, number: i64) -> Self {
+        Self(Chunks { connection, number })
     }
 
     /// Visits those of the keys that are there. They must be in order, and each chunk is read once.
@@ -51,216 +24,158 @@ impl<'a> Keyspace<'a> {
     ) -> Result<()> {
         let mut keys = keys.peekable();
         while let Some(first) = keys.peek() {
-            let chunk = self.chunk_for(first)?;
-            let mut records = self.records(&chunk.bound, &chunk.data)?.peekable();
+            let chunk = self.0.find(first)?;
+            let mut pairs = self.0.pairs(&chunk)?.peekable();
             while let Some(key) = keys.next_if(|key| chunk.may_hold(key)) {
-                while records.next_if(|record| record.0 < key).is_some() {}
-                records
-                    .next_if(|record| record.0 == key)
-                    .map_or(Ok(()), |(key, value)| visit(key, value))?;
+                while pairs.next_if(|pair| pair.key < key).is_some() {}
+                if let Some(pair) = pairs.next_if(|pair| pair.key == key) {
+                    visit(pair.key, pair.value)?;
+                }
             }
         }
         Ok(())
     }
 
+    /// Visits every key with its value, in order.
     pub fn scan(self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        let mut select = self
-            .connection
-            .prepare_cached("SELECT bound, data FROM chunks WHERE list = ? ORDER BY bound")?;
-        let mut rows = select.query([self.list])?;
-        while let Some(row) = rows.next()? {
-            self.records(row.get_ref(0)?.as_blob()?, row.get_ref(1)?.as_blob()?)?
-                .try_for_each(|(key, value)| visit(key, value))?;
-        }
-        Ok(())
+        self.0.scan_from(&[], |pairs| {
+            for pair in pairs {
+                visit(pair.key, pair.value)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })
     }
 
-    /// Applies edits that are sorted by key. `update` gets a key, its edits and its old value,
-    /// and writes the new one. An empty value is an absent key.
+    /// Visits the keys that start with `prefix`, in order.
+    pub fn scan_prefix(
+        self,
+        prefix: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.0.scan_from(prefix, |pairs| {
+            for pair in pairs {
+                if pair.key.starts_with(prefix) {
+                    visit(pair.key, pair.value)?;
+                } else if pair.key > prefix {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    /// Applies edits that are sorted by key. `update` gets a key, all its edits in their order and
+    /// its old value, and writes the new one. An empty value stands for an absent key.
     pub fn merge<'e, E>(
         self,
         edits: impl Iterator<Item = (&'e [u8], E)>,
         mut update: impl FnMut(&'e [u8], &mut Vec<E>, &[u8], &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
         let mut edits = edits.peekable();
-        let (mut group, mut new) = (Vec::new(), Vec::new());
-        let mut packer = Packer::default();
+        let mut edits_of_key = Vec::new();
+        let mut new = Vec::new();
+        let mut packer = Packer::new(self.0);
         while let Some(&(first, _)) = edits.peek() {
-            let chunk = self.chunk_for(first)?;
-            let mut records = self.records(&chunk.bound, &chunk.data)?.peekable();
-            let mut changed = false;
+            let chunk = self.0.find(first)?;
+            let mut pairs = self.0.pairs(&chunk)?.peekable();
+            let mut is_changed = false;
             while let Some((key, edit)) = edits.next_if(|(key, _)| chunk.may_hold(key)) {
-                group.clear();
-                group.push(edit);
+                edits_of_key.clear();
+                edits_of_key.push(edit);
                 while let Some((_, edit)) = edits.next_if(|(next, _)| *next == key) {
-                    group.push(edit);
+                    edits_of_key.push(edit);
                 }
-                while let Some((earlier, value)) = records.next_if(|record| record.0 < key) {
-                    packer.push(self, earlier, value)?;
+                debug_assert!(
+                    edits.peek().is_none_or(|(next, _)| *next > key),
+                    "the edits are not sorted"
+                );
+                while let Some(earlier) = pairs.next_if(|pair| pair.key < key) {
+                    packer.push(earlier.key, earlier.value)?;
                 }
-                let old = records
-                    .next_if(|record| record.0 == key)
-                    .map_or(&[][..], |record| record.1);
+                let old = match pairs.next_if(|pair| pair.key == key) {
+                    Some(pair) => pair.value,
+                    None => &[],
+                };
                 new.clear();
-                update(key, &mut group, old, &mut new)?;
-                changed |= new != old;
+                update(key, &mut edits_of_key, old, &mut new)?;
+                is_changed |= new != old;
                 if !new.is_empty() {
-                    packer.push(self, key, &new)?;
+                    packer.push(key, &new)?;
                 }
             }
-            if changed || packer.has_written {
-                records.try_for_each(|(key, value)| packer.push(self, key, value))?;
-                packer.finish(self, &chunk)?;
+            if is_changed || packer.has_written() {
+                for later in pairs {
+                    packer.push(later.key, later.value)?;
+                }
+                packer.replace(&chunk)?;
+            } else {
+                packer.discard();
             }
-            packer.reset();
         }
         Ok(())
     }
 
     pub(super) fn clear(self) -> Result<()> {
-        self.connection
-            .execute("DELETE FROM chunks WHERE list = ?", [self.list])?;
-        Ok(())
+        self.0.clear()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::store::schema;
+
+    type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+    fn collect(found: &mut Model) -> impl FnMut(&[u8], &[u8]) -> Result<()> {
+        |key, value| {
+            assert!(found.keys().next_back().is_none_or(|last| **last < *key));
+            found.insert(key.to_vec(), value.to_vec());
+            Ok(())
+        }
     }
 
-    fn chunk_for(self, key: &[u8]) -> Result<Chunk> {
-        let sql = "SELECT rowid, bound, data FROM chunks WHERE list = ? AND bound >= ? ORDER BY bound LIMIT 1";
-        let read = |row: &rusqlite::Row<'_>| {
-            Ok(Chunk {
-                row: row.get(0)?,
-                bound: row.get(1)?,
-                data: row.get(2)?,
-            })
-        };
-        let wanted = bound_of(key);
-        let found = self
-            .connection
-            .prepare_cached(sql)?
-            .query_row(params![self.list, wanted], read)
-            .optional()?;
-        let chunk = found.unwrap_or_else(|| Chunk {
-            bound: LAST_BOUND.to_vec(),
-            ..Chunk::default()
-        });
-        let in_order = chunk.bound == LAST_BOUND || (chunk.bound >= wanted && chunk.bound[0] == 0);
-        ensure!(in_order, Damaged("its chunks are out of order"));
-        Ok(chunk)
-    }
-
-    /// It covers where the chunk belongs too, since SQLite does not notice a damaged index.
-    fn checksum(self, bound: &[u8], records: &[u8]) -> [u8; 8] {
-        xxh3_64_with_seed(records, xxh3_64_with_seed(bound, self.list as u64)).to_le_bytes()
-    }
-
-    fn records<'d>(self, bound: &[u8], data: &'d [u8]) -> Result<Records<'d>, Damaged> {
-        match data.split_last_chunk() {
-            Some((rest, sum)) if self.checksum(bound, rest) == *sum => {
-                Ok(Records { rest, value: &[] })
+    #[test]
+    fn a_keyspace_holds_what_a_sorted_map_would() {
+        let connection = Connection::open_in_memory().unwrap();
+        schema::migrate(&connection).unwrap();
+        let keyspace = Keyspace::new(&connection, 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut model = Model::new();
+        for _ in 0..100 {
+            let mut edits = Model::new();
+            for _ in 0..[1, 20, 600][rng.usize(..3)] {
+                let key = rng.u32(..2000).to_string().into_bytes();
+                let len = [0, 0, 0, 1, 1, 1, 30, 3000][rng.usize(..8)];
+                edits.insert(key, vec![rng.u8(..2); len]);
             }
-            None if data.is_empty() => Ok(Records {
-                rest: &[],
-                value: &[],
-            }),
-            _ => Err(Damaged("a checksum does not match")),
+            let sorted = edits.iter().map(|(key, value)| (&key[..], value));
+            let merged = keyspace.merge(sorted, |key, values, old, new| {
+                assert_eq!(old, model.get(key).map_or(&[][..], |value| value));
+                new.extend_from_slice(values[0]);
+                Ok(())
+            });
+            merged.unwrap();
+            model.extend(edits.clone());
+            model.retain(|_, value| !value.is_empty());
+
+            let mut found = Model::new();
+            keyspace.scan(collect(&mut found)).unwrap();
+            assert_eq!(found, model);
+
+            found.clear();
+            let keys = edits.keys().map(Vec::as_slice);
+            keyspace.find(keys, collect(&mut found)).unwrap();
+            edits.retain(|_, value| !value.is_empty());
+            assert_eq!(found, edits);
+
+            found.clear();
+            let prefix = rng.u32(..30).to_string().into_bytes();
+            keyspace.scan_prefix(&prefix, collect(&mut found)).unwrap();
+            let expected = model.iter().filter(|(key, _)| key.starts_with(&prefix));
+            assert!(found.iter().eq(expected));
         }
-    }
-
-    fn write(self, row: Option<i64>, bound: &[u8], data: &mut Vec<u8>) -> Result<()> {
-        let empty = data.is_empty();
-        data.extend_from_slice(&self.checksum(bound, data));
-        let statement = |sql| self.connection.prepare_cached(sql);
-        match row {
-            Some(row) if empty => {
-                statement("DELETE FROM chunks WHERE rowid = ?")?.execute([row])?
-            }
-            Some(row) => statement("UPDATE chunks SET data = ? WHERE rowid = ?")?
-                .execute(params![&*data, row])?,
-            None if empty => 0,
-            None => statement("INSERT INTO chunks VALUES (?, ?, ?)")?
-                .execute(params![self.list, bound, &*data])?,
-        };
-        data.clear();
-        Ok(())
-    }
-}
-
-/// A chunk's records: a key and a value, each after its length. An empty value repeats the last.
-struct Records<'a> {
-    rest: &'a [u8],
-    value: &'a [u8],
-}
-
-impl<'a> Iterator for Records<'a> {
-    type Item = (&'a [u8], &'a [u8]);
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let ((key, value), rest) = postcard::take_from_bytes::<(&[u8], &[u8])>(self.rest).ok()?;
-        self.rest = rest;
-        if !value.is_empty() {
-            self.value = value;
-        }
-        Some((key, self.value))
-    }
-}
-
-/// Cuts a run of records into chunks. One full piece is held back, so that a short tail can join it.
-#[derive(Default)]
-struct Packer {
-    full: Vec<u8>,
-    full_bound: Vec<u8>,
-    piece: Vec<u8>,
-    last_key: std::ops::Range<usize>,
-    last_value: std::ops::Range<usize>,
-    has_written: bool,
-}
-
-impl Packer {
-    #[inline]
-    fn push(&mut self, list: Keyspace<'_>, key: &[u8], value: &[u8]) -> Result<()> {
-        if self.piece.len() + key.len() + value.len().saturating_sub(CHUNK_BYTES) > CHUNK_BYTES
-            && !self.piece.is_empty()
-        {
-            self.write_full(list)?;
-            self.full_bound = bound_of(&self.piece[self.last_key.clone()]);
-            std::mem::swap(&mut self.full, &mut self.piece);
-        }
-        let repeated = !self.piece.is_empty() && self.piece[self.last_value.clone()] == *value;
-        self.last_key = self.put(key);
-        if repeated {
-            self.piece.push(0);
-        } else {
-            self.last_value = self.put(value);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn put(&mut self, bytes: &[u8]) -> std::ops::Range<usize> {
-        encode(&serde_bytes::Bytes::new(bytes), &mut self.piece);
-        self.piece.len() - bytes.len()..self.piece.len()
-    }
-
-    fn write_full(&mut self, list: Keyspace<'_>) -> Result<()> {
-        if self.full.is_empty() {
-            return Ok(());
-        }
-        self.has_written = true;
-        list.write(None, &self.full_bound, &mut self.full)
-    }
-
-    /// The last piece takes the place, and the bound, of the chunk that all of them came from.
-    fn finish(&mut self, list: Keyspace<'_>, chunk: &Chunk) -> Result<()> {
-        if self.full.len() + self.piece.len() > 2 * CHUNK_BYTES - 64 {
-            self.write_full(list)?;
-        }
-        self.full.append(&mut self.piece);
-        list.write(chunk.row, &chunk.bound, &mut self.full)
-    }
-
-    fn reset(&mut self) {
-        self.full.clear();
-        self.piece.clear();
-        self.has_written = false;
     }
 }

@@ -1,11 +1,13 @@
 //! Disk space set aside, so that entries can still be removed when the disk is full.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-pub struct Reserve {
+use crate::files;
+
+/// A file beside the store that holds nothing but its place on the disk.
+pub(super) struct Reserve {
     path: PathBuf,
     held: u64,
 }
@@ -24,11 +26,7 @@ impl Reserve {
             .next_power_of_two()
             .clamp(256 << 10, 64 << 20);
         if self.held < wanted {
-            let file = File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(&self.path)?;
+            let file = files::open_private(&self.path)?;
             if let Err(error) = nix::fcntl::posix_fallocate(&file, 0, wanted as _) {
                 // A failed allocation may keep what it got.
                 file.set_len(self.held)?;
@@ -39,6 +37,7 @@ impl Reserve {
         Ok(())
     }
 
+    /// Gives the space back to the disk.
     pub fn release(&mut self) {
         let _ = fs::remove_file(&self.path);
         self.held = 0;

@@ -1,179 +1,86 @@
-//! A change in the making: edits to the store, and what they will mean for the map.
+//! A change in the making: edits to one source in the store, and what they mean for the map.
 
-use anyhow::{Result, ensure};
-use bloom_blocklist_core::entry::Entry;
-use bloom_blocklist_core::map::{Attributes, Census, Effect};
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, bail, ensure};
 
-use super::MAX_SOURCES;
-use crate::config::ZoneConfig;
-use crate::model::{Action, Counts, Edit, Source, SourceKind, Sources};
+use super::effects::{Effects, Policy};
+use super::no_room::{MAX_SOURCES, NoRoom};
+use crate::config::{LOCAL, ZoneConfig};
+use crate::model::{Counts, Edit, Source, SourceKind, Sources};
 use crate::store::{Keyspace, Transaction};
 
+/// What a source's thread, or a command, edits while it holds the zone's lock.
 pub struct Change<'a> {
     transaction: &'a Transaction<'a>,
-    others: Sources,
     pub source: Source,
+    is_new_source: bool,
+    others: Sources,
+    counts: Counts,
     effects: Effects,
 }
 
-#[derive(Default)]
-pub(super) struct Effects {
+/// A change that is complete in its transaction, but not yet committed.
+pub(super) struct Finished {
+    /// All of the zone's sources, as they are after the change.
+    pub sources: Sources,
     pub counts: Counts,
-    pub next_expiry: Option<u64>,
-    /// A source changed wholesale, so the map has to be built again.
-    pub wholesale: bool,
-    pub additions: Census,
-    block: Effect,
-    /// [`Delta`]s, encoded to keep a large change small.
-    deltas: Vec<u8>,
+    pub effects: Effects,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Delta<'a> {
-    #[serde(with = "serde_bytes")]
-    key: &'a [u8],
-    action: Action,
-    expires: u64,
-    insert: bool,
-}
-
-/// What a block from this source does.
-pub(super) fn block_effect(config: &ZoneConfig, source: &str) -> Effect {
-    if config.feeds.get(source).is_some_and(|feed| !feed.private) {
-        Effect::BlockPublic
-    } else {
-        Effect::Block
-    }
-}
-
-#[inline]
-pub(super) fn attributes(
-    source: u16,
-    block: Effect,
-    (action, expires): (Action, u64),
-) -> Attributes {
-    Attributes {
-        effect: match action {
-            Action::Block => block,
-            Action::Allow => Effect::Allow,
-            Action::Trust => Effect::Trust,
-        },
-        source,
-        expires,
-    }
-}
-
-impl Effects {
-    pub fn edits_map(&self) -> bool {
-        !self.deltas.is_empty()
-    }
-
-    /// Each entry with its attributes, and whether they come or go.
-    pub fn deltas(&self, source: u16) -> impl Iterator<Item = (Entry<'_>, Attributes, bool)> {
-        crate::model::decode_all(&self.deltas).flatten().filter_map(
-            move |Delta {
-                      key,
-                      action,
-                      expires,
-                      insert,
-                  }| {
-                Some((
-                    Entry::from_key(key)?,
-                    attributes(source, self.block, (action, expires)),
-                    insert,
-                ))
-            },
-        )
-    }
+/// Whether a source need not be kept: a name that commands gave, and that holds nothing.
+pub(super) fn is_disused(source: &Source) -> bool {
+    matches!(source.kind, SourceKind::Command) && source.entries == 0 && source.name != LOCAL
 }
 
 impl<'a> Change<'a> {
-    /// A source that does not exist yet starts as one of the command line.
+    /// A source that does not exist yet starts as one of commands.
     pub(super) fn new(
         transaction: &'a Transaction<'a>,
         sources: &Sources,
         name: &str,
         config: &ZoneConfig,
-    ) -> Result<Self> {
+    ) -> Self {
         let mut others = sources.clone();
-        let source = others.remove(name);
-        ensure!(
-            source.is_some() || others.len() < MAX_SOURCES,
-            "a zone can have at most {MAX_SOURCES} sources"
-        );
-        let source = source.unwrap_or_else(|| Source::new(sources, name, SourceKind::Command));
-        let effects = Effects {
-            block: block_effect(config, name),
-            ..Effects::default()
-        };
-        Ok(Self {
+        let known = others.remove(name);
+        Self {
             transaction,
+            is_new_source: known.is_none(),
+            source: known.unwrap_or_else(|| Source::new(sources, name, SourceKind::Command)),
             others,
-            source,
-            effects,
-        })
+            counts: Counts::default(),
+            effects: Effects::new(Policy::of(config, name)),
+        }
     }
 
-    /// Edits must be sorted by entry, and a change may call this once.
+    /// Applies edits that are sorted by entry. One call must have all the edits of a change.
     pub fn edit<'e>(&mut self, edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>) -> Result<()> {
-        let Effects {
-            counts,
-            next_expiry,
-            additions,
-            block,
-            deltas,
-            ..
-        } = &mut self.effects;
-        let (block, mapped) = (*block, !self.source.is_staged());
-        self.transaction
-            .keyspaces()
-            .edit(&mut self.source, edits, counts, |key, before, after| {
-                let Some(entry) = Entry::from_key(key).filter(|_| mapped) else {
+        debug_assert!(self.effects.is_empty(), "a change is edited only once");
+        let is_staged = self.source.is_staged();
+        let keyspaces = self.transaction.keyspaces();
+        keyspaces.edit(
+            &mut self.source,
+            edits,
+            &mut self.counts,
+            |key, before, after| {
+                if is_staged {
                     return Ok(());
-                };
-                *next_expiry = next_expiry.iter().copied().chain(after.earliest()).min();
-                for (action, expires) in before.beyond(after) {
-                    crate::model::encode(
-                        &Delta {
-                            key,
-                            action,
-                            expires,
-                            insert: false,
-                        },
-                        deltas,
-                    );
                 }
-                for (action, expires) in after.beyond(before) {
-                    action.check(&entry)?;
-                    crate::model::encode(
-                        &Delta {
-                            key,
-                            action,
-                            expires,
-                            insert: true,
-                        },
-                        deltas,
-                    );
-                    additions.count(&entry, attributes(0, block, (action, expires)));
-                }
-                Ok(())
-            })
+                self.effects.note(key, before, after)
+            },
+        )
     }
 
+    /// For Kafka: from each record key to its latest records.
     pub fn records(&self) -> Keyspace<'a> {
         self.transaction.keyspaces().records(&self.source)
     }
 
-    /// Empties a source that is in no map.
+    /// Empties a source that is in no map, and gives it this kind.
     pub fn restart_as(&mut self, kind: SourceKind) -> Result<()> {
+        debug_assert!(self.source.is_staged() || self.source.entries == 0);
         self.transaction.delete(&self.source)?;
-        self.source = Source {
-            entries: 0,
-            digest: 0,
-            kind,
-            ..self.source.clone()
-        };
+        self.source.entries = 0;
+        self.source.digest = 0;
+        self.source.kind = kind;
         Ok(())
     }
 
@@ -187,24 +94,33 @@ impl<'a> Change<'a> {
             ..
         }) = self.others.remove(staged)
         else {
-            anyhow::bail!("nothing is staged");
+            bail!("nothing is staged");
         };
         self.transaction.delete(&self.source)?;
-        self.effects.wholesale = digest != self.source.digest;
-        self.effects.next_expiry = Some(0);
-        self.source = Source {
-            id,
-            entries,
-            digest,
-            kind: SourceKind::Kafka(state),
-            ..self.source.clone()
-        };
+        self.effects.note_swap(digest != self.source.digest);
+        self.source.id = id;
+        self.source.entries = entries;
+        self.source.digest = digest;
+        self.source.kind = SourceKind::Kafka(state);
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<(Sources, Effects)> {
-        self.transaction.save(&self.source)?;
-        self.others.insert(self.source.name.clone(), self.source);
-        Ok((self.others, self.effects))
+    /// Writes the source's own state, or forgets a source that is no longer needed.
+    pub(super) fn finish(self) -> Result<Finished> {
+        let mut sources = self.others;
+        if is_disused(&self.source) {
+            self.transaction.delete(&self.source)?;
+        } else {
+            // Names from commands must not be able to keep a topic from being read.
+            let is_limited = self.is_new_source && !self.source.is_staged();
+            ensure!(!is_limited || sources.len() < MAX_SOURCES, NoRoom::Sources);
+            self.transaction.save(&self.source)?;
+            sources.insert(self.source.name.clone(), self.source);
+        }
+        Ok(Finished {
+            sources,
+            counts: self.counts,
+            effects: self.effects,
+        })
     }
 }

@@ -1,161 +1,144 @@
-//! What a zone does between changes: beat, forget expired entries, and keep its map in shape.
+//! What a zone's own thread does between changes: it shows that the updater is alive, deletes
+//! expired entries, and keeps the map and the store in place.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use bloom_blocklist_core::map::MapWriter;
+use anyhow::{Result, bail};
 
-use super::{Rebuild, Zone, expect_expiry};
-use crate::clock;
+use super::shared::Zone;
+use super::writer::{MapCondition, Writer};
 use crate::heap::release_free_memory;
-use crate::model::Edit;
-use crate::model::EntrySet;
 
+const INTERVAL: Duration = Duration::from_millis(200);
+/// A sweep reads whole sources, so the next waits this many times as long as that reading took.
+const SWEEP_REST: u32 = 20;
+/// After a rebuild has failed, the next waits a second, and this many times as long as it took.
+const REBUILD_REST: u32 = 10;
+const SAVE_TIME_INTERVAL: Duration = Duration::from_secs(60);
+/// Callers free a change's memory after it has returned, so the heap is trimmed for this long.
+const TRIM_PERIOD: Duration = Duration::from_secs(2);
+
+/// The state of a zone's maintenance thread.
 pub struct Maintenance {
+    zone: Arc<Zone>,
     next_sweep: Instant,
+    sweep_error: Option<String>,
     next_rebuild: Instant,
     rebuild_error: Option<String>,
-    trimmed_at: (u64, Instant),
-}
-
-impl Default for Maintenance {
-    fn default() -> Self {
-        let now = Instant::now();
-        Self {
-            next_sweep: now,
-            next_rebuild: now,
-            rebuild_error: None,
-            trimmed_at: (u64::MAX, now),
-        }
-    }
+    time_saved_at: Instant,
+    /// The count of the zone's changes, and when it was last seen to grow.
+    changes: u64,
+    changed_at: Instant,
 }
 
 impl Maintenance {
-    pub const INTERVAL: Duration = Duration::from_millis(200);
+    /// Starts the thread, which ends when the zone is closed.
+    pub fn spawn(zone: Arc<Zone>) -> Result<()> {
+        let now = Instant::now();
+        let maintenance = Self {
+            zone,
+            next_sweep: now,
+            sweep_error: None,
+            next_rebuild: now,
+            rebuild_error: None,
+            time_saved_at: now,
+            changes: 0,
+            changed_at: now,
+        };
+        std::thread::Builder::new()
+            .name("maintenance".into())
+            .spawn(move || maintenance.run())?;
+        Ok(())
+    }
 
-    pub fn run(&mut self, zone: &Zone) {
-        let error = self
-            .repair(zone)
-            .and_then(|()| self.sweep(zone))
-            .err()
-            .map(|error| format!("{error:#}"));
-        let mut report = zone.report.lock();
-        if let Some(error) = error
-            .as_ref()
-            .filter(|&error| report.maintenance_error.as_ref() != Some(error))
-        {
-            log::error!("zone {}: {error}", zone.name);
+    fn run(mut self) {
+        let zone = self.zone.clone();
+        loop {
+            let mut writer = zone.writer.lock();
+            if writer.is_closed() {
+                return;
+            }
+            let repaired = self.repair(&mut writer);
+            if self.time_saved_at.elapsed() >= SAVE_TIME_INTERVAL {
+                zone.save_time(&writer);
+                self.time_saved_at = Instant::now();
+            }
+            drop(writer);
+
+            let error = match repaired {
+                Ok(()) => {
+                    self.sweep_if_due();
+                    self.sweep_error.clone()
+                }
+                Err(error) => Some(format!("{error:#}")),
+            };
+            self.report(error);
+            self.trim_heap();
+            std::thread::sleep(INTERVAL);
         }
-        (report.maintenance_error, report.maintained_at) = (error, Some(Instant::now()));
-        let changes = report.status.changes;
-        drop(report);
+    }
 
-        // Once changes pause, and again a little later, for what their callers freed since.
-        if self.trimmed_at.0 != changes {
-            self.trimmed_at = (changes, Instant::now());
-        } else if self.trimmed_at.1.elapsed() < Self::INTERVAL * 10 {
+    /// Builds a new map if the current one is lost or worn.
+    fn repair(&mut self, writer: &mut Writer) -> Result<()> {
+        let condition = writer.inspect()?;
+        if condition == MapCondition::Good {
+            self.rebuild_error = None;
+        } else if Instant::now() >= self.next_rebuild {
+            self.rebuild(writer, condition);
+        }
+        match &self.rebuild_error {
+            // A worn map still gives right answers, so failing to replace it is no fault.
+            Some(error) if condition == MapCondition::Lost => bail!("{error}"),
+            _ => Ok(()),
+        }
+    }
+
+    fn rebuild(&mut self, writer: &mut Writer, condition: MapCondition) {
+        let started = Instant::now();
+        self.rebuild_error = writer.rebuild().err().map(|error| format!("{error:#}"));
+        self.zone.report.lock().copy_from(writer);
+        if self.rebuild_error.is_some() {
+            let rest = Duration::from_secs(1) + started.elapsed() * REBUILD_REST;
+            self.next_rebuild = Instant::now() + rest;
+        } else if condition == MapCondition::Lost {
+            log::warn!(
+                "zone {}: the map was deleted or replaced; published it again",
+                self.zone.name
+            );
+        }
+    }
+
+    fn sweep_if_due(&mut self) {
+        if Instant::now() >= self.next_sweep {
+            // Deleting is not charged. If it were, each backlog would earn a rest that makes a larger one.
+            let sweep = self.zone.sweep();
+            self.next_sweep = Instant::now() + sweep.scan_time * SWEEP_REST;
+            self.sweep_error = sweep.error.map(|error| format!("{error:#}"));
+        }
+    }
+
+    /// Shows an error in `status`, and logs it if it is new.
+    fn report(&self, error: Option<String>) {
+        let mut report = self.zone.report.lock();
+        report.maintained_at = Some(Instant::now());
+        let previous = std::mem::replace(&mut report.maintenance_error, error.clone());
+        drop(report);
+        if let Some(text) = &error
+            && error != previous
+        {
+            log::error!("zone {}: {text}", self.zone.name);
+        }
+    }
+
+    /// Returns freed memory to the system once changes pause.
+    fn trim_heap(&mut self) {
+        let changes = self.zone.report.lock().changes();
+        if changes != self.changes {
+            self.changes = changes;
+            self.changed_at = Instant::now();
+        } else if self.changed_at.elapsed() < TRIM_PERIOD {
             release_free_memory();
         }
     }
-
-    fn repair(&mut self, zone: &Zone) -> Result<()> {
-        let mut writer = zone.writer.lock();
-        let writer = &mut *writer;
-        let map = writer.published.writer();
-        map.inspect(|map| map.beat(clock::now()));
-        let (lost, worn) = (
-            !writer.published.is_at_its_path(),
-            map.is_some_and(MapWriter::is_worn),
-        );
-        writer.store.restore_if_deleted()?;
-        if !lost && !worn {
-            self.rebuild_error = None;
-        } else if Instant::now() >= self.next_rebuild {
-            let started = Instant::now();
-            let transaction = writer.store.begin()?;
-            let built = writer.published.build(
-                transaction.keyspaces(),
-                &writer.sources,
-                &writer.config,
-                &mut writer.next_expiry,
-            );
-            drop(transaction);
-            self.rebuild_error = built
-                .and_then(|map| writer.published.install(map))
-                .err()
-                .map(|error| format!("{error:#}"));
-            match &self.rebuild_error {
-                Some(_) => {
-                    self.next_rebuild =
-                        Instant::now() + Duration::from_secs(1) + started.elapsed() * 10
-                }
-                None if lost => {
-                    log::warn!(
-                        "zone {}: the map was deleted or replaced; published it again",
-                        zone.name
-                    )
-                }
-                None => {}
-            }
-            zone.report.lock().follow(writer);
-        }
-        // A worn map still gives right answers, so failing to tidy it is no fault.
-        self.rebuild_error
-            .clone()
-            .filter(|_| lost)
-            .map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))
-    }
-
-    /// Workers already ignore expired entries, so this only frees their room. It reads a whole
-    /// source, and therefore rests twenty times as long as it worked.
-    fn sweep(&mut self, zone: &Zone) -> Result<()> {
-        let (started, now) = (Instant::now(), zone.purge_time());
-        if started < self.next_sweep {
-            return Ok(());
-        }
-        let due: Vec<_> = zone
-            .writer
-            .lock()
-            .next_expiry
-            .extract_if(.., |_, expiry| *expiry <= now)
-            .collect();
-        let mut outcome = Ok(());
-        for (source, _) in due {
-            let swept = sweep_source(zone, &source, now);
-            expect_expiry(
-                &mut zone.writer.lock().next_expiry,
-                &source,
-                *swept.as_ref().unwrap_or(&now),
-            );
-            outcome = outcome.and(swept.map(drop));
-        }
-        self.next_sweep = Instant::now() + started.elapsed() * 20;
-        outcome
-    }
-}
-
-/// Returns the source's next expiry.
-fn sweep_source(zone: &Zone, name: &str, now: u64) -> Result<u64> {
-    let snapshot = zone.snapshot()?;
-    let (mut expired, mut next) = (EntrySet::default(), u64::MAX);
-    if let Some(source) = snapshot.sources.get(name) {
-        snapshot
-            .keyspaces()
-            .for_each_entry(source, |key, _, expiries| match expiries.earliest() {
-                Some(expiry) if expiry <= now => expired.push(key),
-                expiry => next = next.min(expiry.unwrap_or(u64::MAX)),
-            })?;
-    }
-    drop(snapshot);
-    if !expired.is_empty() {
-        let counts = zone.change(name, Rebuild::IfNeeded, |change| {
-            change.edit(expired.keys().map(|key| (key, Edit::Expire(now))))
-        })?;
-        log::debug!(
-            "zone {}: source {name}: {} expired",
-            zone.name,
-            counts.removed
-        );
-    }
-    Ok(next)
 }

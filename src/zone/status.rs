@@ -1,25 +1,26 @@
 //! What `status`, `/metrics` and `/ready` say of a zone.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Writer, Zone};
 use crate::clock;
-use crate::model::{Counts, Source, SourceKind, Sources};
+use crate::model::{Source, SourceKind};
 
+/// The JSON of `status --json`. `docs/commands.md` describes the fields.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {
     pub zones: BTreeMap<String, ZoneStatus>,
 }
 
+/// One zone in a [`Status`].
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ZoneStatus {
     pub entries: u64,
     pub ready: bool,
+    /// The sources that keep the zone from being ready.
+    pub waiting_for: Vec<String>,
     pub healthy: bool,
     pub error: Option<String>,
     pub max_entries: u64,
@@ -27,12 +28,15 @@ pub struct ZoneStatus {
     pub map_bytes: u64,
     pub map_fill: f64,
     pub store_bytes: u64,
+    /// How late expired entries are deleted, because the clock is in doubt.
+    pub purge_delay_seconds: u64,
     pub changes: u64,
     pub failed_changes: u64,
     pub apply_seconds: f64,
     pub sources: BTreeMap<String, SourceStatus>,
 }
 
+/// One source in a [`ZoneStatus`].
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SourceStatus {
     pub kind: String,
@@ -78,82 +82,12 @@ pub struct Activity {
     pub ends: BTreeMap<i32, i64>,
 }
 
-#[derive(Default)]
-pub(super) struct Report {
-    pub sources: Arc<Sources>,
-    pub status: ZoneStatus,
-    activity: BTreeMap<String, Activity>,
-    pub maintenance_error: Option<String>,
-    pub maintained_at: Option<Instant>,
-}
-
-impl Report {
-    pub fn follow(&mut self, writer: &Writer) {
-        self.sources = writer.sources.clone();
-        self.status.max_entries = writer.config.max_entries;
-        if let Some(map) = writer.published.writer() {
-            (self.status.entries, self.status.generation) = (map.entries(), map.map().generation());
-            (self.status.map_bytes, self.status.map_fill) = (map.map().bytes() as u64, map.fill());
-        }
-    }
-
-    pub fn record(&mut self, outcome: &Result<Counts>, took: Duration) {
-        if outcome.is_ok() {
-            self.status.changes += 1;
-            self.status.apply_seconds += took.as_secs_f64();
-        } else {
-            self.status.failed_changes += 1;
-        }
-    }
-}
-
-impl Zone {
-    pub fn note(&self, source: &str, update: impl FnOnce(&mut Activity)) {
-        update(
-            self.report
-                .lock()
-                .activity
-                .entry(source.to_owned())
-                .or_default(),
-        );
-    }
-
-    /// False only when maintenance has been stuck for longer than any change takes.
-    pub fn is_responsive(&self) -> bool {
-        self.report
-            .lock()
-            .maintained_at
-            .is_none_or(|at| at.elapsed() < Duration::from_secs(600))
-    }
-
-    pub fn status(&self) -> ZoneStatus {
-        let store_bytes = std::fs::metadata(&self.store_path).map_or(0, |metadata| metadata.len());
-        let report = self.report.lock();
-        let staged = report.sources.values().find(|source| source.is_staged());
-        let sources: BTreeMap<_, _> =
-            (report.sources.values().filter(|source| !source.is_staged()))
-                .map(|source| {
-                    let activity = report
-                        .activity
-                        .get(&source.name)
-                        .cloned()
-                        .unwrap_or_default();
-                    (source.name.clone(), source_status(source, staged, activity))
-                })
-                .collect();
-        let error = report.maintenance_error.clone();
-        ZoneStatus {
-            ready: sources.values().all(|source| source.ready),
-            healthy: error.is_none() && sources.values().all(|source| source.error.is_none()),
-            error,
-            store_bytes,
-            sources,
-            ..report.status.clone()
-        }
-    }
-}
-
-fn source_status(source: &Source, staged: Option<&Source>, activity: Activity) -> SourceStatus {
+/// `staged` is the copy of the topic that is being read, if there is one.
+pub(super) fn source_status(
+    source: &Source,
+    staged: Option<&Source>,
+    activity: Activity,
+) -> SourceStatus {
     let plain = SourceStatus {
         entries: source.entries,
         digest: format!("{:032x}", source.digest),

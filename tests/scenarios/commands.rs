@@ -50,7 +50,7 @@ fn an_entry_stays_while_any_source_holds_it() {
     );
     let matches = site.check("203.0.113.7")["matches"].clone();
     assert_eq!(matches.as_array().unwrap().len(), 3);
-    assert!(matches.as_array().unwrap().contains(&json!({"entry": "203.0.113.7", "action": "block", "source": "local", "reason": "second", "expires": null})));
+    assert!(matches.as_array().unwrap().contains(&json!({"zone": "edge", "entry": "203.0.113.7", "action": "block", "source": "local", "reason": "second", "expires": null})));
     assert_eq!(
         (site.status()["entries"].clone(), site.list()),
         (

@@ -28,7 +28,7 @@ fn killed_at_each_system_call_of_a_change_it_leaves_the_old_list_or_the_new() {
             "fallocate",
             "fchmod",
             "mmap",
-            "rename",
+            "/^rename",
             "munmap",
             "sendto",
         ] {

@@ -1,14 +1,34 @@
 //! The map of a list that `replay --with` tries in place of the zone.
 
 use anyhow::Result;
-use bloom_blocklist_core::map::{
-    Attributes, Census, Effect, MapWriter, NEVER, Plan, Secrets, WritableMapping,
-};
+use bloom_blocklist_core::entry::Entry;
+use bloom_blocklist_core::map::{Effect, MapWriter, NEVER, WritableMapping};
 
+use crate::config::ZoneConfig;
 use crate::model::EntrySet;
+use crate::zone::{self, MapContents, MapSettings};
 
 /// The list's name in the table by source.
 const SOURCE: &str = "candidate";
+
+/// One list of permanent blocks.
+struct Candidate<'a> {
+    entries: &'a EntrySet,
+    effect: Effect,
+}
+
+impl MapContents for Candidate<'_> {
+    fn sources(&self) -> Vec<String> {
+        vec![SOURCE.to_owned()]
+    }
+
+    fn for_each(&mut self, _: &str, mut visit: impl FnMut(&Entry<'_>, Effect, u64)) -> Result<()> {
+        for entry in self.entries.entries() {
+            visit(&entry, self.effect, NEVER);
+        }
+        Ok(())
+    }
+}
 
 /// Builds a map in memory, as the updater would for a zone with this one feed.
 pub(super) fn build_map(entries: &EntrySet, private: bool) -> Result<MapWriter<WritableMapping>> {
@@ -17,23 +37,12 @@ pub(super) fn build_map(entries: &EntrySet, private: bool) -> Result<MapWriter<W
     } else {
         Effect::BlockPublic
     };
-    let mut attributes = Attributes {
-        effect,
-        source: 0,
-        expires: NEVER,
+    let settings = MapSettings {
+        false_positive_rate: ZoneConfig::default().false_positive_rate,
+        ignore_case: false,
+        generation: 0,
     };
-    let mut census = Census::default();
-    for entry in entries.entries() {
-        census.count(&entry, attributes);
-    }
-    let plan = Plan::new(&census, 1, 0.01, Secrets::random()?)?;
-    let mut writer = MapWriter::new(WritableMapping::anonymous(plan.words())?, plan, 0);
-    attributes.source = writer.source(SOURCE);
-    let mut loader = writer.stage();
-    for entry in entries.entries() {
-        loader.insert(&entry, attributes);
-    }
-    drop(loader);
-    writer.publish();
-    Ok(writer)
+    zone::build_map(&mut Candidate { entries, effect }, &settings, |words| {
+        Ok(WritableMapping::anonymous(words)?)
+    })
 }

@@ -1,12 +1,39 @@
-//! Reading a source's holdings, and the one routine that edits them.
+//! Each source's keyspaces, and the one routine that edits its holdings.
 
 use anyhow::{Result, ensure};
 use bloom_blocklist_core::entry::Entry;
+use rusqlite::Connection;
 
-use super::Keyspaces;
+use super::keyspace::Keyspace;
 use crate::model::{Counts, Damaged, Edit, Expiries, Source, apply_edits, decode_all};
 
-impl Keyspaces<'_> {
+/// The keyspaces of all sources. A source has two, numbered `2 * id` and `2 * id + 1`.
+#[derive(Clone, Copy)]
+pub struct Keyspaces<'a>(&'a Connection);
+
+impl<'a> Keyspaces<'a> {
+    pub(super) fn new(connection: &'a Connection) -> Self {
+        Self(connection)
+    }
+
+    /// From each entry's key to its encoded holdings.
+    pub fn holdings(self, source: &Source) -> Keyspace<'a> {
+        Keyspace::new(self.0, source.id * 2)
+    }
+
+    /// For Kafka: from each record key to its latest records.
+    pub fn records(self, source: &Source) -> Keyspace<'a> {
+        Keyspace::new(self.0, source.id * 2 + 1)
+    }
+
+    /// Whether there is a keyspace whose source is missing.
+    pub(super) fn has_orphans(self) -> Result<bool> {
+        let mut select = self.0.prepare(
+            "SELECT 1 FROM (SELECT DISTINCT list FROM chunks) WHERE list / 2 NOT IN (SELECT id FROM sources)",
+        )?;
+        Ok(select.exists([])?)
+    }
+
     /// Applies edits, sorted by entry. `changed` gets the key of each entry whose expiries change,
     /// with those before and those after.
     pub fn edit<'e>(

@@ -1,0 +1,76 @@
+//! Building a whole map: count what it is to hold, plan its size, and load it.
+
+use anyhow::Result;
+use bloom_blocklist_core::entry::Entry;
+use bloom_blocklist_core::map::{
+    Attributes, Census, Effect, MapWriter, Plan, Secrets, WritableMapping,
+};
+
+use super::no_room::NoRoom;
+
+/// What a map is built from.
+pub trait MapContents {
+    /// The names of the sources.
+    fn sources(&self) -> Vec<String>;
+
+    /// Visits each entry of a source, once for each effect that it has, with that effect's expiry.
+    /// This is called twice for each source, and must give the same both times.
+    fn for_each(&mut self, source: &str, visit: impl FnMut(&Entry<'_>, Effect, u64)) -> Result<()>;
+}
+
+/// How a map is built.
+pub struct MapSettings {
+    pub false_positive_rate: f64,
+    pub ignore_case: bool,
+    /// The generation of the map that this one follows.
+    pub generation: u64,
+}
+
+/// Builds a map in the zeroed memory that `allocate` gives for a number of words.
+pub fn build_map(
+    contents: &mut impl MapContents,
+    settings: &MapSettings,
+    allocate: impl FnOnce(usize) -> Result<WritableMapping>,
+) -> Result<MapWriter<WritableMapping>> {
+    let sources = contents.sources();
+    let mut census = Census::default();
+    for (index, name) in sources.iter().enumerate() {
+        let source = index as u16;
+        contents.for_each(name, |entry, effect, expires| {
+            census.count(
+                entry,
+                Attributes {
+                    effect,
+                    source,
+                    expires,
+                },
+            );
+        })?;
+    }
+    let plan = Plan::new(
+        &census,
+        sources.len(),
+        settings.false_positive_rate,
+        Secrets::random()?,
+    )
+    .map_err(|error| NoRoom::Map(error.to_string()))?
+    .ignoring_case(settings.ignore_case);
+
+    let mut writer = MapWriter::new(allocate(plan.words())?, plan, settings.generation);
+    for name in &sources {
+        let source = writer.source(name);
+        let mut loader = writer.stage();
+        contents.for_each(name, |entry, effect, expires| {
+            loader.insert(
+                entry,
+                Attributes {
+                    effect,
+                    source,
+                    expires,
+                },
+            );
+        })?;
+    }
+    writer.publish();
+    Ok(writer)
+}
