@@ -1,5 +1,5 @@
 # From the repository's root:
-#   docker build -f conf/container/Dockerfile --build-arg NGINX_IMAGE=nginx:1.28 -t nginx-bloom .
+#   docker build -f conf/container/Dockerfile --build-arg NGINX_IMAGE=nginx:1.28 -t nginx-bloom:0.1.0 .
 # The result is that Debian-based image, plus the module and the updater.
 
 ARG NGINX_IMAGE=nginx:stable

@@ -40,7 +40,7 @@ spec:
         fsGroup: 101 # nginx, in the official image
       initContainers:
         - name: updater
-          image: nginx-bloom
+          image: nginx-bloom:0.1.0
           command: [bloom-blocklist, run]
           restartPolicy: Always # makes it a sidecar
           securityContext:
@@ -62,7 +62,7 @@ spec:
             - {name: state, mountPath: /var/lib/bloom-blocklist}
       containers:
         - name: nginx
-          image: nginx-bloom
+          image: nginx-bloom:0.1.0
           ports:
             - containerPort: 80
           volumeMounts:

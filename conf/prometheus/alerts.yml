@@ -35,6 +35,22 @@ groups:
         annotations:
           summary: No updater keeps zone {{ $labels.zone }}; nginx has its last list, or none.
 
+      # The updater's other alerts all fall silent when it cannot be scraped. This fires for a
+      # target that is down and had its metrics within a day, whatever the job is called.
+      - alert: BlocklistUpdaterDown
+        expr: up == 0 and on (job, instance) max_over_time(bloom_blocklist_ready[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The updater at {{ $labels.instance }} cannot be scraped; see its log.
+
+      - alert: BlocklistMetricsAbsent
+        expr: absent(bloom_blocklist_ready)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No updater is being scraped; set metrics_listen, and add it as a target.
+
       # Hosts are scraped at different moments, so only digests that have stood still are compared.
       - alert: BlocklistHostsDisagree
         expr: |

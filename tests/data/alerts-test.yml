@@ -30,6 +30,11 @@ tests:
       - {series: 'bloom_blocklist_filter_false_positives_total{zone="good"}', values: 0+40x120}
       - {series: 'bloom_blocklist_checks_total{zone="bad",result="rejected"}', values: 0+60x90 6000+6000x30}
       - {series: 'bloom_blocklist_checks_total{zone="good",result="rejected"}', values: 0+6000x120}
+      - {series: 'up{job="updater",instance="down",zone="bad"}', values: 1x60 0x60}
+      - {series: 'bloom_blocklist_ready{job="updater",instance="down",zone="bad"}', values: 1x60}
+      - {series: 'up{job="updater",instance="up",zone="good"}', values: 1x120}
+      - {series: 'bloom_blocklist_ready{job="updater",instance="up",zone="good"}', values: 1x120}
+      - {series: 'up{job="other",instance="down",zone="good"}', values: 0x120}
     promql_expr_test:
       - expr: count by (alertname, zone) (ALERTS{alertstate="firing"})
         eval_time: 100m
@@ -42,3 +47,13 @@ tests:
           - {labels: '{alertname="BlocklistHostsDisagree",zone="bad"}', value: 1}
           - {labels: '{alertname="BlocklistFalsePositivesHigh",zone="bad"}', value: 1}
           - {labels: '{alertname="BlocklistRefusalsJump",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistUpdaterDown",zone="bad"}', value: 1}
+
+  # Nothing is scraped at all.
+  - interval: 1m
+    input_series: []
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="BlocklistMetricsAbsent"}', value: 1}
