@@ -1,18 +1,22 @@
 //! Apache Kafka itself, and ways to write to it.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::ClientConfig;
+
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer as _, ThreadedProducer};
+
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{Process, ROOT, Signal, Site, eventually, free_port, run};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// One Kafka node, which is killed when dropped.
 pub struct Broker {
     process: Option<Process>,
     pub port: u16,
@@ -24,6 +28,40 @@ impl Broker {
         let mut broker = Self::new();
         broker.resume();
         broker
+    }
+
+    /// The one broker for all tests that leave it running. It lasts as long as this process.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<Broker> = OnceLock::new();
+        SHARED.get_or_init(|| {
+            let broker = Self::start();
+            // A static is never dropped, so a shell clears up when its input is closed at the exit.
+            let janitor = Command::new("sh")
+                .args(["-c", r#"read -r _; kill -KILL "$0"; sleep 1; rm -rf "$1""#])
+                .arg(broker.process.as_ref().unwrap().pid().to_string())
+                .arg(broker.home.path(""))
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn();
+            std::mem::forget(janitor.unwrap());
+            broker
+        })
+    }
+
+    /// Starts node 2 of this broker's cluster.
+    pub fn start_peer(&self) -> Self {
+        let mut peer = Self::new();
+        for file in ["cluster-id", "controller-port"] {
+            peer.home.write(file, self.home.read(file));
+        }
+        let listener = format!("PLAINTEXT://{}", peer.address());
+        peer.home.write(
+            "extra.properties",
+            format!("process.roles=broker\nnode.id=2\nlisteners={listener}\n"),
+        );
+        peer.resume();
+        peer
     }
 
     /// Not started, so that `extra.properties` can be written to its home first.
@@ -98,7 +136,9 @@ impl Broker {
         eventually("the topic is created", || {
             block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap()[0].is_ok()
         });
-        self.await_partition(name, partitions - 1);
+        for partition in 0..partitions {
+            self.await_partition(name, partition);
+        }
     }
 
     fn await_partition(&self, topic: &str, partition: i32) {
@@ -123,6 +163,32 @@ impl Broker {
         block_on(self.admin().delete_topics(&[name], &AdminOptions::new())).unwrap()[0]
             .as_ref()
             .unwrap();
+    }
+
+    /// Deletes a partition's records before an offset, as retention would.
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
+        let mut offsets = TopicPartitionList::new();
+        offsets
+            .add_partition_offset(topic, partition, Offset::Offset(before))
+            .unwrap();
+        block_on(self.admin().delete_records(&offsets, &AdminOptions::new())).unwrap();
+    }
+
+    /// Every record of the topic, a line each, in kcat's `format`.
+    pub fn dump(&self, topic: &str, format: &str) -> Vec<String> {
+        let format = format!("{format}\n");
+        let args = [
+            "-C",
+            "-t",
+            topic,
+            "-e",
+            "-Z",
+            "-X",
+            "fetch.wait.max.ms=10",
+            "-f",
+            &format,
+        ];
+        self.kcat(&args, "").lines().map(str::to_owned).collect()
     }
 
     pub fn topics(&self) -> Vec<String> {
@@ -185,12 +251,14 @@ impl Broker {
     }
 }
 
+/// Writes to one topic, as another program would.
 pub struct Producer {
     pub inner: ThreadedProducer<DefaultProducerContext>,
     topic: String,
 }
 
 impl Producer {
+    /// Returns at once. Without a timestamp, the record gets the present time.
     pub fn queue(
         &self,
         partition: i32,
@@ -227,6 +295,7 @@ impl Producer {
         }
     }
 
+    /// Sends one record to partition 0, and waits for the broker.
     pub fn send(&self, key: &str, value: Option<&str>) {
         self.queue(0, None, Some(key), value);
         self.flush();
