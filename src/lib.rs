@@ -9,6 +9,7 @@ pub mod control;
 mod daemon;
 mod files;
 mod heap;
+mod kafka;
 pub mod list;
 pub mod model;
 mod queue;

@@ -23,6 +23,11 @@ impl User {
         }
     }
 
+    /// The name of whoever logged in, as under sudo, or else that of the process's own user.
+    pub fn login_name(self) -> String {
+        name_of(self.login_uid().unwrap_or(self.uid))
+    }
+
     fn login_uid(self) -> Option<Uid> {
         let text = std::fs::read_to_string(format!("/proc/{}/loginuid", self.pid)).ok()?;
         let uid = text.parse().ok()?;

@@ -178,13 +178,13 @@ pub struct Selection {
     #[arg(long, default_value = LOCAL)]
     pub source: String,
     /// Send the change to the zone's topic, for every host
-    #[arg(long, conflicts_with = "source")]
+    #[arg(long)]
     pub kafka: bool,
     /// If the updater is down, leave the change for it to make when it starts
     #[arg(long, conflicts_with = "kafka")]
     pub queue: bool,
     /// With --kafka: the key of a group, which changes as one
-    #[arg(long, requires = "kafka", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, requires = "kafka", conflicts_with = "source", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub key: Option<String>,
 }
 
@@ -280,7 +280,7 @@ pub struct Check {
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only this source's entries
+    /// Only this source's entries; kafka:NAME is what was sent with --kafka --source NAME
     #[arg(long)]
     pub source: Option<String>,
     /// Only the entries that are held for this action

@@ -11,10 +11,10 @@ use clap::{CommandFactory, Parser};
 use super::args::{Args, Command};
 use super::stdout::Stdout;
 use super::target::{Host, Target};
-use super::{change, check, hints, log, output, replay, show, status};
+use super::{change, check, hints, kafka, log, output, replay, show, status};
 use crate::config::{Config, KAFKA, Secret};
 use crate::control::{self, Request, RereadReply};
-use crate::source::kafka::Publisher;
+
 use crate::{daemon, store};
 
 /// The exit status of `check` for a blocked value, and of `status --check` for a fault.
@@ -96,11 +96,7 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
         Command::CreateTopic {
             partitions,
             replicas,
-        } => {
-            let target = target()?;
-            let publisher = Publisher::new(target.kafka()?)?;
-            writeln!(out, "{}", publisher.create_topic(*partitions, *replicas)?)?;
-        }
+        } => kafka::create_topic(target()?.kafka()?, *partitions, *replicas, out)?,
         Command::Backup { file } => {
             let Target { config, zone, .. } = target()?;
             store::back_up(&store::path_in(&config.state_dir, &zone), file)?;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::clock;
 use crate::control::{HoldingInfo, RecordInfo};
+use crate::kafka::key::source_of;
 
 /// A longer cell pushes its own row out of line, not every row.
 const MAX_WIDTH: usize = 48;
@@ -84,10 +85,18 @@ pub fn holding_row(holding: &HoldingInfo, now: u64) -> [Cow<'_, str>; 5] {
     [
         Cow::from(&holding.entry),
         holding.action.as_str().into(),
-        Cow::from(&holding.source),
+        match kafka_source(holding) {
+            Some(name) => format!("{}:{name}", holding.source).into(),
+            None => Cow::from(&holding.source),
+        },
         expiry,
         notes,
     ]
+}
+
+/// The name that `add --kafka --source` gave.
+fn kafka_source(holding: &HoldingInfo) -> Option<&str> {
+    source_of(holding.record.as_ref()?.key.as_bytes())
 }
 
 /// A holding as `list --json` and `check --json` print it.
@@ -96,6 +105,8 @@ pub struct HoldingJson<'a> {
     entry: &'a str,
     action: &'static str,
     source: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kafka_source: Option<&'a str>,
     reason: Option<&'a str>,
     expires: Option<String>,
     #[serde(flatten)]
@@ -108,6 +119,7 @@ impl<'a> From<&'a HoldingInfo> for HoldingJson<'a> {
             entry: &holding.entry,
             action: holding.action.as_str(),
             source: &holding.source,
+            kafka_source: kafka_source(holding),
             reason: (!holding.reason.is_empty()).then_some(&holding.reason),
             expires: holding.expires.map(clock::rfc3339),
             record: holding.record.as_ref(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::kafka::holders::HolderQuery;
 use crate::model::{Action, Edit, EntrySet, Removal};
 use crate::record::ChangeRecord;
 
@@ -24,6 +25,8 @@ pub enum Request {
         action: Option<Action>,
         details: bool,
     },
+    /// Asks which Kafka keys hold some entries. The reply is a list of `Holder`s, or `None`.
+    KafkaHolders { zone: String, query: HolderQuery },
     /// Reads one source again, or with no name every feed. There is a `RereadReply` for each.
     Reread {
         zone: String,
@@ -48,6 +51,7 @@ impl Request {
                     && record.terms.is_valid()
             }
             Self::Explain { entries, .. } => entries.is_well_formed(),
+            Self::KafkaHolders { query, .. } => query.entries.is_well_formed(),
             _ => true,
         }
     }

@@ -12,6 +12,7 @@ use super::holdings;
 use super::zones::Zones;
 use crate::config::KAFKA;
 use crate::control::{Request, RereadReply, reply};
+use crate::source::kafka;
 use crate::user::User;
 
 /// What requests act on.
@@ -43,14 +44,26 @@ impl Commands {
                 details,
             } => {
                 let snapshot = zones.get(&zone)?.snapshot()?;
-                for listed in holdings::sources(&snapshot, source.as_deref()) {
+                let kafka_source = source
+                    .as_deref()
+                    .and_then(|name| name.strip_prefix("kafka:"));
+                let source = kafka_source.and(Some(KAFKA)).or(source.as_deref());
+                let filter = holdings::Filter {
+                    action,
+                    kafka_source,
+                };
+                for listed in holdings::sources(&snapshot, source) {
                     if details {
-                        holdings::list_details(&snapshot, listed, action, out)?;
+                        holdings::list_details(&snapshot, listed, filter, out)?;
                     } else {
-                        holdings::list_entries(&snapshot, listed, action, out)?;
+                        holdings::list_entries(&snapshot, listed, filter, out)?;
                     }
                 }
                 Ok(())
+            }
+            Request::KafkaHolders { zone, query } => {
+                let zone = zones.get(&zone)?;
+                reply(out, &kafka::find_holders(&zone, &query)?)
             }
             Request::Reread {
                 zone,

@@ -8,12 +8,31 @@ use bloom_blocklist_core::entry::{Entry, key_before_path, key_ignoring_case};
 
 use crate::clock;
 use crate::control::{Explanation, HoldingInfo, RecordInfo, reply};
+use crate::kafka::key::source_of;
 use crate::model::{Action, Damaged, EntrySet, Holding, Source, decode_all};
 use crate::source::kafka;
 use crate::store::Snapshot;
 use crate::zone::Zone;
 
 const HOLDINGS_PER_REPLY: usize = 4096;
+
+/// Which of a source's holdings are wanted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Filter<'a> {
+    pub action: Option<Action>,
+    /// The name that `add --kafka --source` gave.
+    pub kafka_source: Option<&'a str>,
+}
+
+impl Filter<'_> {
+    fn admits(&self, holding: &Holding<'_>, now: u64) -> bool {
+        holding.is_live(now)
+            && self.action.is_none_or(|action| action == holding.action)
+            && self
+                .kafka_source
+                .is_none_or(|name| source_of(holding.holder) == Some(name))
+    }
+}
 
 /// The sources that are in the map, or the one of them with this name.
 pub(super) fn sources<'a>(
@@ -30,7 +49,7 @@ pub(super) fn explain(zone: &Zone, entries: &EntrySet) -> Result<Vec<Explanation
     if zone.config().ignore_case {
         return explain_ignoring_case(&snapshot, entries);
     }
-    let mut reader = HoldingReader::new(&snapshot, None);
+    let mut reader = HoldingReader::new(&snapshot, Filter::default());
     let mut found = Vec::new();
     for source in sources(&snapshot, None) {
         let keyspace = snapshot.keyspaces().holdings(source);
@@ -54,7 +73,7 @@ fn explain_ignoring_case(snapshot: &Snapshot, entries: &EntrySet) -> Result<Vec<
     for (key, entry) in entries.keys().zip(entries.entries()) {
         asked.insert(key_ignoring_case(key), entry);
     }
-    let mut reader = HoldingReader::new(snapshot, None);
+    let mut reader = HoldingReader::new(snapshot, Filter::default());
     let mut found = Vec::new();
     for source in sources(snapshot, None) {
         let keyspace = snapshot.keyspaces().holdings(source);
@@ -77,12 +96,25 @@ fn explain_ignoring_case(snapshot: &Snapshot, entries: &EntrySet) -> Result<Vec<
 pub(super) fn list_entries(
     snapshot: &Snapshot,
     source: &Source,
-    only: Option<Action>,
+    filter: Filter<'_>,
     out: &mut impl Write,
 ) -> Result<()> {
     let now = clock::now();
-    let is_listed = |(action, expires)| now < expires && only.is_none_or(|only| only == action);
     let mut listed = EntrySet::default();
+    if filter.kafka_source.is_some() {
+        snapshot.keyspaces().holdings(source).scan(|key, value| {
+            if decode_all(value)
+                .flatten()
+                .any(|holding| filter.admits(&holding, now))
+            {
+                listed.push(key);
+            }
+            Ok(())
+        })?;
+        return reply(out, &listed);
+    }
+    let is_listed =
+        |(action, expires)| now < expires && filter.action.is_none_or(|only| only == action);
     snapshot
         .keyspaces()
         .for_each_entry(source, |key, _, expiries| {
@@ -97,10 +129,10 @@ pub(super) fn list_entries(
 pub(super) fn list_details(
     snapshot: &Snapshot,
     source: &Source,
-    only: Option<Action>,
+    filter: Filter<'_>,
     out: &mut impl Write,
 ) -> Result<()> {
-    let mut reader = HoldingReader::new(snapshot, only);
+    let mut reader = HoldingReader::new(snapshot, filter);
     let mut found = Vec::new();
     snapshot.keyspaces().holdings(source).scan(|key, value| {
         reader.read(source, key, value, |holding| found.push(holding))?;
@@ -116,17 +148,17 @@ pub(super) fn list_details(
 /// Turns stored holdings into what commands show.
 struct HoldingReader<'a> {
     snapshot: &'a Snapshot,
-    only: Option<Action>,
+    filter: Filter<'a>,
     now: u64,
     /// A group's record is as large as the group, so it is read once and not for each member.
     groups: HashMap<Vec<u8>, kafka::Origin>,
 }
 
 impl<'a> HoldingReader<'a> {
-    fn new(snapshot: &'a Snapshot, only: Option<Action>) -> Self {
+    fn new(snapshot: &'a Snapshot, filter: Filter<'a>) -> Self {
         Self {
             snapshot,
-            only,
+            filter,
             now: clock::now(),
             groups: HashMap::new(),
         }
@@ -143,7 +175,7 @@ impl<'a> HoldingReader<'a> {
         let entry = Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?;
         for holding in decode_all::<Holding<'_>>(holdings) {
             let holding = holding?;
-            if !holding.is_live(self.now) || self.only.is_some_and(|only| only != holding.action) {
+            if !self.filter.admits(&holding, self.now) {
                 continue;
             }
             let mut info = HoldingInfo {
@@ -178,7 +210,7 @@ impl<'a> HoldingReader<'a> {
             return Ok(origin.clone());
         }
         let origin = kafka::origin(self.snapshot.keyspaces().records(source), entry, holder)?;
-        if holder != Holding::NO_KEY {
+        if origin.is_group {
             self.groups.insert(holder.to_vec(), origin.clone());
         }
         Ok(origin)

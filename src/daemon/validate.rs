@@ -5,7 +5,8 @@ use std::os::unix::net::SocketAddr;
 use anyhow::{Context, Result};
 
 use crate::config::Config;
-use crate::source::{feed, kafka};
+use crate::kafka;
+use crate::source::feed;
 use crate::zone::RunDir;
 
 /// Finds all that can be known to be wrong with a configuration without running it.
@@ -24,7 +25,7 @@ pub fn validate(config: &Config) -> Result<()> {
             feed::validate(feed).with_context(|| format!("zone {name}: feed {feed_name}"))?;
         }
         if let Some(topic) = &zone.kafka {
-            kafka::validate(topic).with_context(|| format!("zone {name}"))?;
+            kafka::client::validate(topic).with_context(|| format!("zone {name}"))?;
         }
     }
     Ok(())

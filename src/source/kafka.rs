@@ -1,15 +1,28 @@
 //! The `kafka` source: every partition of one topic, with its offsets committed beside its entries.
+//!
+//! A ban takes this path from a record to the zone:
+//!
+//! 1. `follower` starts a `session`, which reads until something calls for a new one.
+//! 2. `intake` polls the consumer, and parses each record into a `batch`.
+//! 3. `committer` calls `Zone::change` once for the batch and its offsets.
+//! 4. Inside that change, `keys` finds each key's winning record, and edits the entries to match.
+//!
+//! A new host and `resync` take the same path into a staged copy, which `adoption` then publishes.
+//! Beside the path, `monitor` asks the brokers about the topic each second and reports what is wrong,
+//! `offsets` fits stored offsets to the topic, `prune` forgets spent keys, and `lookup` answers
+//! commands' questions about keys.
 
-mod client;
+mod adoption;
+mod batch;
+mod committer;
 mod follower;
-mod inbox;
 mod intake;
 mod keys;
-mod publish;
-mod survey;
-mod topic_id;
+mod lookup;
+mod monitor;
+mod offsets;
+mod prune;
+mod session;
 
-pub use client::validate;
-pub use follower::run;
-pub use keys::{Origin, origin};
-pub use publish::Publisher;
+pub(crate) use follower::run;
+pub(crate) use lookup::{Origin, find_holders, origin};

@@ -126,13 +126,15 @@ pub(super) fn source_status(
                     lag,
                 }
             });
+            let digest = kafka.digest.map_or(source.digest, |digest| digest.sum);
             let missed = kafka
                 .missed
                 .as_ref()
                 .map(|why| format!("records may have been missed: {why}; run resync"));
             SourceStatus {
                 kind: "kafka".into(),
-                ready: kafka.caught_up_at.is_some(),
+                ready: kafka.is_ready(),
+                digest: format!("{digest:032x}"),
                 skipped: progress.skipped,
                 skipped_cause: progress.last_skipped.clone(),
                 kafka: Some(KafkaStatus {

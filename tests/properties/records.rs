@@ -17,6 +17,9 @@ fn a_ttl_counts_from_the_timestamp_and_is_rounded_up() {
     };
     assert_eq!(expires("{}"), None);
     assert_eq!(expires(r#"{"ttl": 60}"#), Some(1061));
+    assert_eq!(expires(r#"{"ttl": null}"#), None);
+    // Records that are already in topics must keep their meaning: here, a month.
+    assert_eq!(expires(r#"{"ttl": "1M"}"#), Some(1001 + 2_630_016));
     assert_eq!(
         expires(r#"{"ttl": "90m", "meta": {"any": [null]}}"#),
         Some(6401)
@@ -67,6 +70,12 @@ fn each_fault_is_named() {
             "duplicate field",
         ),
         ("203.0.113.7", r#"{"action": "alow"}"#, "unknown variant"),
+        ("/a", r#"{"action": "trust"}"#, "can be trusted"),
+        (
+            "",
+            r#"{"add": ["/a"], "action": "trust"}"#,
+            "can be trusted",
+        ),
         ("203.0.113.7", r#"{"ttl": -1}"#, "above zero"),
         ("203.0.113.7", r#"{"ttl": "soon"}"#, "not a duration"),
         (
@@ -76,7 +85,7 @@ fn each_fault_is_named() {
         ),
         ("203.0.113.7", r#"{"expires": "tomorrow"}"#, "RFC 3339"),
         ("203.0.113.7", r#"{"add": ["/a"]}"#, "without a key"),
-        ("203.0.113.7", &deep, "recursion"),
+        ("203.0.113.7", &deep, "invalid type"),
         ("incident", "{}", "needs a dot"),
         (
             "incident",

@@ -7,12 +7,7 @@ mod faults;
 mod feeds;
 #[path = "../harness/mod.rs"]
 mod harness;
-mod kafka {
-    mod fleet;
-    mod outages;
-    mod records;
-    mod security;
-}
+mod kafka;
 mod nginx {
     mod bans_hold;
     mod configuration;

@@ -1,120 +1,81 @@
-//! Following the topic: surveying it, starting sessions, and saying what is wrong.
+//! The source's thread, which runs one session after another until it is stopped.
 
-mod session;
-
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use parking_lot::Mutex;
 
-use super::survey::{Survey, Surveyor};
-use crate::config::{KAFKA, KafkaConfig};
+use super::monitor::Monitor;
+use super::session::{Exit, Session};
+use crate::config::KafkaConfig;
+use crate::kafka::topic::TopicClient;
 use crate::source::{RereadRequest, SourceContext};
-use crate::zone::Zone;
-use session::Session;
 
-const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause between questions about the topic, and before a failed session is tried again.
+const INTERVAL: Duration = Duration::from_secs(1);
 
-pub fn run(context: SourceContext, config: KafkaConfig) {
-    let health = Health {
-        zone: &context.zone,
-        label: context.to_string(),
-        state: Mutex::default(),
+/// Follows the topic until the source is stopped.
+pub(crate) fn run(context: SourceContext, config: KafkaConfig) {
+    let monitor = Monitor::new(&context.zone, context.to_string());
+    let mut resync = None;
+    // Making a client fails only over its settings, as while the file of a secret is missing.
+    let topic = loop {
+        match TopicClient::new(&config) {
+            _ if context.is_stopped() => return,
+            Ok(topic) => break topic,
+            Err(error) => {
+                monitor.set_read_error(Some(format!("{error:#}")));
+                resync = fail_and_pause(&context, &error, resync);
+            }
+        }
     };
-    let mut resync: Option<RereadRequest> = None;
-    while !context.is_stopped() {
-        let outcome = Surveyor::new(&config).and_then(|surveyor| {
-            let done = AtomicBool::new(false);
-            let first = health.survey(&surveyor)?;
-            std::thread::scope(|scope| {
-                let surveys = scope.spawn(|| {
-                    std::thread::park_timeout(SURVEY_INTERVAL);
-                    while !done.load(SeqCst) {
-                        let _ = health.survey(&surveyor);
-                        std::thread::park_timeout(SURVEY_INTERVAL);
-                    }
-                });
-                let outcome = Session::start(
-                    &context,
-                    &config,
-                    &health,
-                    &surveyor,
-                    first,
-                    resync.is_some(),
-                )
-                .and_then(|session| session.run(&mut resync));
-                done.store(true, SeqCst);
-                surveys.thread().unpark();
-                outcome
-            })
-        });
-        if let (Err(error), false) = (outcome, context.is_stopped()) {
-            health.set_reading(Some(format!("{error:#}")));
-            resync
-                .take()
-                .into_iter()
-                .for_each(|reread| reread.answer(Err(anyhow!("{error:#}; nothing was changed"))));
-            resync = context.wait_for_reread(SURVEY_INTERVAL);
-        }
-    }
-}
 
-/// What the surveys and the reading last found, for `status` and the log.
-struct Health<'a> {
-    zone: &'a Zone,
-    label: String,
-    state: Mutex<HealthState>,
-}
-
-#[derive(Default)]
-struct HealthState {
-    latest: Option<Survey>,
-    link_error: Option<String>,
-    reading_error: Option<String>,
-    logged_at: Option<Instant>,
-}
-
-impl Health<'_> {
-    fn survey(&self, surveyor: &Surveyor) -> Result<Survey> {
-        let survey = surveyor.survey();
-        if let Ok(survey) = &survey {
-            self.zone.note(KAFKA, |activity| {
-                (activity.heard_at, activity.ends) = (Some(Instant::now()), survey.ends.clone())
-            });
-        }
-        self.update(|state| {
-            state.link_error = survey.as_ref().err().map(|error| format!("{error:#}"));
-            state.latest = survey.as_ref().ok().cloned();
-        });
-        survey
-    }
-
-    fn set_reading(&self, error: Option<String>) {
-        self.update(|state| state.reading_error = error);
-    }
-
-    /// An outage is logged when it starts, every five minutes, and when it ends.
-    fn update(&self, change: impl FnOnce(&mut HealthState)) {
-        let mut state = self.state.lock();
-        change(&mut state);
-        let error = state
-            .link_error
-            .clone()
-            .or_else(|| state.reading_error.clone());
-        match (&error, state.logged_at) {
-            (Some(error), logged_at)
-                if logged_at.is_none_or(|at| at.elapsed() > Duration::from_secs(300)) =>
-            {
-                log::warn!("{}: {error}; the list stays as it is", self.label);
-                state.logged_at = Some(Instant::now());
+    std::thread::scope(|scope| {
+        let (running, stopped) = mpsc::channel::<()>();
+        let monitor = &monitor;
+        let topic = &topic;
+        scope.spawn(move || {
+            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                let _ = monitor.describe(topic);
             }
-            (None, Some(_)) => {
-                log::info!("{}: reading again", self.label);
-                state.logged_at = None;
+        });
+        while !context.is_stopped() {
+            match run_session(&context, monitor, topic, &mut resync) {
+                Ok(exit) => log::debug!("{context}: the session has ended: {exit:?}"),
+                Err(_) if context.is_stopped() => {}
+                Err(error) => resync = fail_and_pause(&context, &error, resync.take()),
             }
-            _ => {}
         }
-        self.zone.note(KAFKA, |activity| activity.error = error);
+        drop(running);
+    });
+}
+
+fn run_session(
+    context: &SourceContext,
+    monitor: &Monitor<'_>,
+    topic: &TopicClient,
+    resync: &mut Option<RereadRequest>,
+) -> Result<Exit> {
+    // During an outage only the monitor's thread waits for the brokers, so a resync fails at once.
+    monitor.require_connection()?;
+    let info = monitor.describe(topic)?;
+    let outcome = Session::start(context, monitor, topic, info, resync).and_then(Session::run);
+    if let Err(error) = &outcome
+        && !context.is_stopped()
+    {
+        monitor.set_read_error(Some(format!("{error:#}")));
     }
+    outcome
+}
+
+/// Answers a waiting `resync` with the error, and returns one that comes during the pause.
+fn fail_and_pause(
+    context: &SourceContext,
+    error: &anyhow::Error,
+    resync: Option<RereadRequest>,
+) -> Option<RereadRequest> {
+    if let Some(request) = resync {
+        request.answer(Err(anyhow!("{error:#}; nothing was changed")));
+    }
+    context.wait_for_reread(INTERVAL)
 }

@@ -3,124 +3,219 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::Consumer as _;
-use rdkafka::error::KafkaError;
-use rdkafka::{Message, Offset};
+use anyhow::Result;
+use rdkafka::Message;
 
-use super::client::{self, Consumer};
-use super::inbox::Inbox;
+use super::batch::{RecordBatch, fingerprint};
+use crate::config::KafkaConfig;
+use crate::kafka::reader::{Event, Reader};
+use crate::kafka::update::Timestamp;
+use crate::model::{Fingerprint, KafkaState, Offsets};
 
-/// What bounds memory while catching up. Larger batches rewrite the store less often.
+/// This bounds memory while catching up. Larger batches rewrite the store less often.
 const MAX_BATCH_BYTES: usize = 24 << 20;
+/// Once caught up, a busy topic's records wait no longer than this for their commit.
 const MAX_BATCH_TIME: Duration = Duration::from_millis(50);
+const RECORDS_BETWEEN_CLOCK_READINGS: usize = 256;
+/// How long to wait for a batch's first record, and for each further one while catching up.
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+const CATCH_UP_WAIT: Duration = Duration::from_millis(50);
 const LOGGED_SKIPS_A_MINUTE: u32 = 100;
 
-pub struct Intake {
-    consumer: Consumer,
-    /// Partitions not yet read to where they ended at the start.
-    behind: BTreeMap<i32, i64>,
-    /// How the log names this source.
-    label: String,
-    skips: (u32, Instant),
+/// What one [`Intake::poll`] brings.
+#[derive(Default)]
+pub(super) struct PollResult {
+    pub batch: RecordBatch,
+    /// A record came, or the end of a partition, so reading works.
+    pub is_reading: bool,
+    /// With this batch, every partition has been read to where it ended at the start.
+    pub is_caught_up: bool,
+    /// Why reading cannot go on after this batch.
+    pub interruption: Option<Interruption>,
 }
 
-#[derive(Default)]
-pub struct PollResult {
-    pub inbox: Inbox,
-    /// A record came, or the end of a partition.
-    pub heard: bool,
-    pub reached_an_end: bool,
-    /// With this, every partition has been read to where it ended at the start.
-    pub caught_up: bool,
-    pub upset: Option<KafkaError>,
+pub(super) enum Interruption {
+    /// The partition no longer has the record that this host read last, but another in its place.
+    Truncated {
+        partition: i32,
+    },
+    Failed(anyhow::Error),
+}
+
+/// A session's consumer.
+pub(super) struct Intake {
+    reader: Reader,
+    /// The partitions whose last committed record is being read again, to see that it is still there.
+    unverified: BTreeMap<i32, Resumption>,
+    /// Where each partition ended at the start.
+    ends: Offsets,
+    /// The partitions that have reached their end since positions were last taken.
+    ended: Vec<i32>,
+    warnings: Warnings,
+}
+
+struct Resumption {
+    last_record: Fingerprint,
+    next_offset: i64,
 }
 
 impl Intake {
-    pub fn new(consumer: Consumer, ends: BTreeMap<i32, i64>, label: String) -> Self {
-        Self {
-            consumer,
-            behind: ends,
-            label,
-            skips: (0, Instant::now()),
-        }
-    }
-
-    /// Takes what has arrived. While behind it waits for more; once level it does not, so that a
-    /// lone record is enforced at once.
-    pub fn gather(&mut self) -> PollResult {
-        let (mut haul, mut started) = (PollResult::default(), None);
-        haul.upset = loop {
-            let wait = match (haul.heard, self.behind.is_empty()) {
-                (false, _) => 100,
-                (true, true) => 0,
-                (true, false) => 50,
-            };
-            let fault = match self.consumer.poll(Duration::from_millis(wait)) {
-                None => break None,
-                Some(Ok(message)) => {
-                    note_progress(&mut self.behind, &message);
-                    haul.inbox.push(&message)
-                }
-                Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    self.behind.remove(&partition);
-                    haul.reached_an_end = true;
-                    None
-                }
-                Some(Err(error)) => break Some(error).filter(|error| !client::is_passing(error)),
-            };
-            fault.inspect(|fault| self.log_skip(fault));
-            haul.heard = true;
-            let may_be_overdue = self.behind.is_empty() && haul.inbox.len().is_multiple_of(256);
-            if haul.inbox.size() > MAX_BATCH_BYTES
-                || may_be_overdue
-                    && started.get_or_insert_with(Instant::now).elapsed() > MAX_BATCH_TIME
+    /// Reads the partitions of `ends` from the offsets in `state`. They start at `starts`.
+    pub fn new(
+        config: &KafkaConfig,
+        state: &KafkaState,
+        starts: &Offsets,
+        ends: &Offsets,
+        label: String,
+    ) -> Result<Self> {
+        let mut assignment = Offsets::new();
+        let mut unverified = BTreeMap::new();
+        for (&partition, &start) in starts {
+            let next_offset = state.offsets[&partition];
+            assignment.insert(partition, next_offset);
+            if let Some(&last_record) = state.last_records.get(&partition)
+                && (start..next_offset).contains(&last_record.offset)
             {
-                break None;
+                assignment.insert(partition, last_record.offset);
+                let resumption = Resumption {
+                    last_record,
+                    next_offset,
+                };
+                unverified.insert(partition, resumption);
             }
-        };
-        PollResult {
-            caught_up: self.behind.is_empty(),
-            ..haul
         }
+        Ok(Self {
+            reader: Reader::new(config, assignment, ends.clone())?,
+            unverified,
+            ends: ends.clone(),
+            ended: Vec::new(),
+            warnings: Warnings::new(label),
+        })
     }
 
-    /// The next offset of each partition, past any transaction markers and aborted records.
-    pub fn positions(&self) -> Vec<(i32, i64)> {
-        let positions = self.consumer.position().unwrap_or_default();
-        let known =
-            positions
-                .elements()
-                .into_iter()
-                .filter_map(|position| match position.offset() {
-                    Offset::Offset(offset) => Some((position.partition(), offset)),
-                    _ => None,
-                });
-        known.collect()
-    }
-
-    fn log_skip(&mut self, fault: &str) {
-        let (count, since) = &mut self.skips;
-        if since.elapsed() > Duration::from_secs(60) {
-            (*count, *since) = (0, Instant::now());
-        }
-        *count = count.saturating_add(1);
-        if *count <= LOGGED_SKIPS_A_MINUTE {
-            let more = if *count == LOGGED_SKIPS_A_MINUTE {
-                " (for a minute, further ones are only counted)"
-            } else {
-                ""
+    /// Takes what has arrived. While catching up it waits for more. After that it does not, so
+    /// that a lone record is enforced at once.
+    pub fn poll(&mut self) -> PollResult {
+        let mut result = PollResult::default();
+        let mut started = None;
+        loop {
+            let is_caught_up = self.reader.is_caught_up();
+            let wait = match (result.is_reading, is_caught_up) {
+                (false, _) => IDLE_WAIT,
+                (true, false) => CATCH_UP_WAIT,
+                (true, true) => Duration::ZERO,
             };
-            log::warn!("{}: skipped the record at {fault}{more}", self.label);
+            match self.take_one(wait, &mut result.batch) {
+                Ok(true) => result.is_reading = true,
+                Ok(false) => break,
+                Err(interruption) => {
+                    result.interruption = Some(interruption);
+                    break;
+                }
+            }
+            let is_overdue = is_caught_up
+                && result
+                    .batch
+                    .len()
+                    .is_multiple_of(RECORDS_BETWEEN_CLOCK_READINGS)
+                && started.get_or_insert_with(Instant::now).elapsed() > MAX_BATCH_TIME;
+            if is_overdue || result.batch.size() > MAX_BATCH_BYTES {
+                break;
+            }
         }
+        if result.batch.lacks_a_timestamp() {
+            self.warnings.missing_timestamp();
+        }
+        result.is_caught_up = self.reader.is_caught_up();
+        result
+    }
+
+    /// Handles one event of the consumer, and says whether there was any.
+    fn take_one(&mut self, wait: Duration, batch: &mut RecordBatch) -> Result<bool, Interruption> {
+        match self.reader.poll(wait).map_err(Interruption::Failed)? {
+            Event::Idle => return Ok(false),
+            Event::End { partition } => self.ended.push(partition),
+            Event::Unreadable { partition, offset } => {
+                self.warnings.skip(batch.push_unreadable(partition, offset));
+            }
+            Event::Record(message) => {
+                let partition = message.partition();
+                if let Some(resumption) = self.unverified.get(&partition) {
+                    if message.offset() < resumption.next_offset {
+                        let found = fingerprint(&message, Timestamp::of(&message));
+                        if found != resumption.last_record {
+                            return Err(Interruption::Truncated { partition });
+                        }
+                        return Ok(true);
+                    }
+                    self.unverified.remove(&partition);
+                }
+                if let Some(fault) = batch.push(&message) {
+                    self.warnings.skip(fault);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The next offset of each partition that has reached its end since the last call. It lies past
+    /// transaction markers, aborted records and compacted ones, which take offsets but never arrive.
+    pub fn take_end_positions(&mut self) -> Offsets {
+        if self.ended.is_empty() {
+            return Offsets::new();
+        }
+        let positions = self.reader.positions();
+        let mut found = Offsets::new();
+        for partition in self.ended.drain(..) {
+            found.insert(partition, positions[&partition].max(self.ends[&partition]));
+        }
+        found
     }
 }
 
-/// Strikes the message's partition off, if this is the last record before its end.
-pub fn note_progress(behind: &mut BTreeMap<i32, i64>, message: &impl Message) {
-    if behind
-        .get(&message.partition())
-        .is_some_and(|end| message.offset() + 1 >= *end)
-    {
-        behind.remove(&message.partition());
+/// Logs what is wrong with records, at a rate that a flood of them cannot raise.
+struct Warnings {
+    /// How the log names this source.
+    label: String,
+    skips: u32,
+    counting_since: Instant,
+    has_warned_of_timestamps: bool,
+}
+
+impl Warnings {
+    fn new(label: String) -> Self {
+        Self {
+            label,
+            skips: 0,
+            counting_since: Instant::now(),
+            has_warned_of_timestamps: false,
+        }
+    }
+
+    fn skip(&mut self, fault: &str) {
+        if self.counting_since.elapsed() > Duration::from_secs(60) {
+            self.skips = 0;
+            self.counting_since = Instant::now();
+        }
+        self.skips = self.skips.saturating_add(1);
+        let label = &self.label;
+        if self.skips < LOGGED_SKIPS_A_MINUTE {
+            log::warn!("{label}: skipped the record at {fault}");
+        } else if self.skips == LOGGED_SKIPS_A_MINUTE {
+            log::warn!(
+                "{label}: skipped the record at {fault} (for a minute, further ones are only counted)"
+            );
+        }
+    }
+
+    fn missing_timestamp(&mut self) {
+        if !self.has_warned_of_timestamps {
+            self.has_warned_of_timestamps = true;
+            log::warn!(
+                "{}: a record has no timestamp, so each host counts its ttl from when it reads it; \
+                 send \"expires\", or set message.timestamp.type=LogAppendTime on the topic",
+                self.label
+            );
+        }
     }
 }

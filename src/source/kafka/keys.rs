@@ -1,65 +1,196 @@
-//! What each record key holds: the last record in each partition, of which the newest wins.
+//! The key table: each record key's last record in each partition, of which the newest wins.
+//!
+//! [`Version`] and [`Record`] are part of the store's format.
+
+use std::borrow::Cow;
 
 use anyhow::Result;
-use bloom_blocklist_core::entry::{self, Entry};
+use bloom_blocklist_core::entry::{hash_token, token_text};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Damaged, Edit, Holding, KafkaState};
-use crate::model::{Batch, EntrySet};
-use crate::store::Keyspace;
+use crate::kafka::update::{Rank, Update};
+use crate::model::{
+    Action, Batch, Damaged, Edit, EntrySet, Expiries, Holding, KafkaState, decode_all, encode,
+};
 use crate::zone::Change;
 
-const MAX_STORED_KEY: usize = 256;
+const MAX_STORED_KEY_LEN: usize = 256;
+const HIDDEN_TOKEN: &[u8] = b"(a token)";
 
 /// A key's state in one partition.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Version<'a> {
+pub(super) struct Version<'a> {
     pub partition: i32,
-    /// The very last record was skipped, so compaction may drop the one below.
+    /// The very last record was skipped, so compaction may drop the one in `record`.
     pub last_is_bad: bool,
+    /// The last record that was not skipped.
     #[serde(borrow)]
     pub record: Option<Record<'a>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record<'a> {
+pub(super) struct Record<'a> {
     pub offset: i64,
     pub timestamp_ms: u64,
     pub action: Action,
     pub expires: Option<u64>,
     pub reason: &'a str,
-    /// An [`EntrySet`]; empty for a tombstone.
+    /// The bytes of an [`EntrySet`]. There are none in a tombstone.
     #[serde(with = "serde_bytes")]
     pub entries: &'a [u8],
-    /// The key is the canonical spelling of the one entry, so holdings need not repeat it.
+    /// The key is the canonical spelling of the one entry, so its holding need not repeat it.
     pub is_canonical: bool,
 }
 
+impl<'a> Version<'a> {
+    pub fn good(partition: i32, record: Record<'a>) -> Self {
+        Self {
+            partition,
+            last_is_bad: false,
+            record: Some(record),
+        }
+    }
+
+    pub fn bad(partition: i32) -> Self {
+        Self {
+            partition,
+            last_is_bad: true,
+            record: None,
+        }
+    }
+}
+
+impl<'a> Record<'a> {
+    pub fn as_update(&self, key: &'a [u8]) -> Update<'a> {
+        Update {
+            key,
+            entries: self.entries,
+            action: self.action,
+            expires: self.expires,
+            reason: self.reason,
+        }
+    }
+
+    /// How the key holds each of the entries. The reason stays in the key table.
+    fn holding<'k>(&self, key: &'k [u8]) -> Holding<'k> {
+        Holding {
+            holder: if self.is_canonical {
+                Holding::NO_KEY
+            } else {
+                key
+            },
+            action: self.action,
+            expires: self.expires,
+            reason: "",
+        }
+    }
+
+    /// The record's share of a digest that leaves out what had expired by `since`.
+    pub fn digest(&self, since: u64) -> u128 {
+        let holding = self.holding(Holding::NO_KEY);
+        if !holding.is_live(since) {
+            return 0;
+        }
+        let mut expiries = Expiries::default();
+        expiries.include(&holding);
+        EntrySet::keys_in(self.entries)
+            .map(|entry| expiries.digest(entry))
+            .fold(0, u128::wrapping_add)
+    }
+}
+
+/// The record that decides what a key holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Winner<'a> {
+    pub partition: i32,
+    pub record: Record<'a>,
+}
+
+/// One key's value in the table: a version for each partition in which it was seen.
+#[derive(Default)]
+pub(super) struct Versions<'a>(Vec<Version<'a>>);
+
+impl<'a> Versions<'a> {
+    pub fn decode(value: &'a [u8]) -> Result<Self, Damaged> {
+        Ok(Self(decode_all(value).collect::<Result<_, _>>()?))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Version<'a>> {
+        self.0.iter()
+    }
+
+    pub fn winner(&self) -> Option<Winner<'a>> {
+        let candidates = self.iter().filter_map(|version| {
+            Some(Winner {
+                partition: version.partition,
+                record: version.record?,
+            })
+        });
+        candidates.max_by_key(|candidate| Rank {
+            timestamp_ms: candidate.record.timestamp_ms,
+            partition: candidate.partition,
+        })
+    }
+
+    /// Puts a partition's new version in place of its old one. A bad record leaves the good one.
+    pub fn insert(&mut self, new: Version<'a>) {
+        match self.0.iter_mut().find(|old| old.partition == new.partition) {
+            Some(old) => {
+                old.last_is_bad = new.last_is_bad;
+                old.record = new.record.or(old.record);
+            }
+            None => self.0.push(new),
+        }
+    }
+
+    /// Whether this is history being read again, which must not undo the key's newer record.
+    fn outdates(&self, new: &Version<'_>, state: &KafkaState) -> bool {
+        let (Some(record), Some(&replay_end)) = (new.record, state.replay_ends.get(&new.partition))
+        else {
+            return false;
+        };
+        record.offset < replay_end
+            && (self.winner()).is_some_and(|held| record.timestamp_ms < held.record.timestamp_ms)
+    }
+
+    /// Adds the key to the counts that `status` shows.
+    fn count(&self, state: &mut KafkaState) {
+        state.keys_in_several_partitions += u64::from(self.0.len() > 1);
+        state.keys_with_bad_last_record += u64::from(self.has_bad_last_record());
+    }
+
+    /// Takes the key out of the counts that `status` shows.
+    pub fn uncount(&self, state: &mut KafkaState) {
+        let several = &mut state.keys_in_several_partitions;
+        *several = several.saturating_sub(u64::from(self.0.len() > 1));
+        let bad = &mut state.keys_with_bad_last_record;
+        *bad = bad.saturating_sub(u64::from(self.has_bad_last_record()));
+    }
+
+    fn has_bad_last_record(&self) -> bool {
+        self.iter().any(|version| version.last_is_bad)
+    }
+}
+
 /// The key as it is stored and shown: as it came, unless it is a secret or very long.
-pub fn stored_key(key: &[u8]) -> std::borrow::Cow<'_, [u8]> {
-    let shown = match entry::token_text(key) {
-        Some(_) => b"(a token)",
-        None if key.len() > MAX_STORED_KEY => &key[..MAX_STORED_KEY],
+pub(super) fn stored_key(key: &[u8]) -> Cow<'_, [u8]> {
+    let shown = match token_text(key) {
+        Some(_) => HIDDEN_TOKEN,
+        None if key.len() > MAX_STORED_KEY_LEN => &key[..MAX_STORED_KEY_LEN],
         None => return key.into(),
     };
-    [
-        shown,
-        b"...",
-        hex::encode(entry::hash_token(key)).as_bytes(),
-    ]
-    .concat()
-    .into()
+    let hash = hex::encode(hash_token(key));
+    [shown, b"...", hash.as_bytes()].concat().into()
 }
 
-fn winner<'a>(versions: &[Version<'a>]) -> Option<(i32, Record<'a>)> {
-    let records = versions
-        .iter()
-        .filter_map(|version| Some((version.partition, version.record?)));
-    records.max_by_key(|(partition, record)| (record.timestamp_ms, *partition))
+/// Whether [`stored_key`] made this of a key that cannot be told from it.
+pub(super) fn is_abbreviated(stored: &[u8]) -> bool {
+    stored.len() > MAX_STORED_KEY_LEN || stored.starts_with(HIDDEN_TOKEN)
 }
 
-/// Applies encoded [`Version`]s, sorted by key. Nothing that expired before `now` is held.
-pub fn apply<'a>(
+/// Puts encoded [`Version`]s, sorted by key, in the key table, and edits the entries of each key
+/// whose winner changes. Nothing that expired before `now` is held.
+pub(super) fn apply<'a>(
     change: &mut Change<'_>,
     arrivals: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     state: &mut KafkaState,
@@ -69,197 +200,55 @@ pub fn apply<'a>(
     change
         .records()
         .merge(arrivals, |key, arrivals, old, new| {
-            let mut versions =
-                crate::model::decode_all(old).collect::<Result<Vec<Version<'_>>, _>>()?;
-            let rules_broken = |versions: &[Version<'_>]| {
-                [
-                    versions.len() > 1,
-                    versions.iter().any(|version| version.last_is_bad),
-                ]
-            };
-            let (before, broken_before) = (winner(&versions), rules_broken(&versions));
-            for arrival in arrivals
-                .iter()
-                .flat_map(|bytes| crate::model::decode_all::<Version<'_>>(bytes))
-            {
-                let arrival = arrival?;
-                match versions
-                    .iter_mut()
-                    .find(|version| version.partition == arrival.partition)
-                {
-                    Some(version) => {
-                        *version = Version {
-                            record: arrival.record.or(version.record),
-                            ..arrival
-                        }
-                    }
-                    None => versions.push(arrival),
+            let mut versions = Versions::decode(old)?;
+            let before = versions.winner();
+            versions.uncount(state);
+            for encoded in arrivals.iter() {
+                let arrival = postcard::from_bytes(encoded)?;
+                if !versions.outdates(&arrival, state) {
+                    versions.insert(arrival);
                 }
             }
-            versions
-                .iter()
-                .for_each(|version| crate::model::encode(version, new));
+            versions.count(state);
+            for version in versions.iter() {
+                encode(version, new);
+            }
 
-            let counters = [
-                &mut state.keys_in_several_partitions,
-                &mut state.keys_with_bad_last_record,
-            ];
-            for ((counter, was), is) in counters
-                .into_iter()
-                .zip(broken_before)
-                .zip(rules_broken(&versions))
-            {
-                *counter = (*counter + u64::from(is)).saturating_sub(was.into());
-            }
-            let after = winner(&versions);
+            let after = versions.winner();
             if before != after {
-                let holder = |record: &Record<'_>| if record.is_canonical { &b""[..] } else { key };
-                if let Some((_, record)) = before {
-                    EntrySet::keys_in(record.entries)
-                        .for_each(|entry| edits.push(entry, &Edit::Release(holder(&record))));
+                if let Some(Winner { record, .. }) = before {
+                    release(key, &record, &mut edits, state);
                 }
-                if let Some((_, record)) = after {
-                    let holding = Holding {
-                        holder: holder(&record),
-                        action: record.action,
-                        expires: record.expires,
-                        reason: "",
-                    };
-                    if holding.is_live(now) {
-                        EntrySet::keys_in(record.entries)
-                            .for_each(|entry| edits.push(entry, &Edit::Hold(holding)));
-                    }
+                if let Some(Winner { record, .. }) = after {
+                    hold(key, &record, now, &mut edits, state);
                 }
             }
             Ok(())
         })?;
-    change.edit(
-        edits
-            .sorted(0..edits.len())
-            .filter_map(|(entry, edit)| Some((entry, postcard::from_bytes(edit).ok()?))),
-    )
+
+    // The edits came in the order of their keys, and a change needs that of their entries.
+    let sorted = edits.sorted(0..edits.len());
+    change.edit(sorted.filter_map(|(entry, edit)| Some((entry, postcard::from_bytes(edit).ok()?))))
 }
 
-/// Whether a key can be forgotten: it has held nothing since `cutoff`, overrules no other partition,
-/// and lies before the offsets in `read`.
-pub fn is_spent(value: &[u8], cutoff: u64, read: &std::collections::BTreeMap<i32, i64>) -> bool {
-    let mut versions = crate::model::decode_all::<Version<'_>>(value);
-    match (versions.next(), versions.next()) {
-        (
-            Some(Ok(Version {
-                partition,
-                last_is_bad: false,
-                record: Some(record),
-            })),
-            None,
-        ) if read.get(&partition) > Some(&record.offset) => {
-            let ended = if record.entries.is_empty() {
-                Some(0)
-            } else {
-                record.expires
-            };
-            ended.is_some_and(|ended| ended.max(record.timestamp_ms / 1000) < cutoff)
-        }
-        _ => false,
+fn release(key: &[u8], record: &Record<'_>, edits: &mut Batch, state: &mut KafkaState) {
+    if let Some(digest) = &mut state.digest {
+        digest.sum = digest.sum.wrapping_sub(record.digest(digest.since));
+    }
+    let edit = Edit::Release(record.holding(key).holder);
+    for entry in EntrySet::keys_in(record.entries) {
+        edits.push(entry, &edit);
     }
 }
 
-/// The record behind a holding.
-#[derive(Clone)]
-pub struct Origin {
-    pub key: String,
-    pub partition: i32,
-    pub offset: i64,
-    pub reason: String,
-}
-
-pub fn origin(records: Keyspace<'_>, entry: &Entry<'_>, holder: &[u8]) -> Result<Origin> {
-    let key = if holder.is_empty() {
-        entry.to_string().into_bytes()
-    } else {
-        holder.to_vec()
-    };
-    let stored = if holder.is_empty() {
-        stored_key(&key)
-    } else {
-        holder.into()
-    };
-    let mut value = Vec::new();
-    records.find([&*stored].into_iter(), |_, found| {
-        value.extend_from_slice(found);
-        Ok(())
-    })?;
-    let versions = crate::model::decode_all(&value).collect::<Result<Vec<_>, _>>()?;
-    let (partition, record) = winner(&versions).ok_or(Damaged("a Kafka entry has no record"))?;
-    Ok(Origin {
-        key: String::from_utf8_lossy(&key).into_owned(),
-        partition,
-        offset: record.offset,
-        reason: record.reason.to_owned(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_key_that_has_long_held_nothing_anywhere_is_spent() {
-        let spent = |versions: &[(i32, Record<'_>)]| {
-            let mut value = Vec::new();
-            for &(partition, record) in versions {
-                crate::model::encode(
-                    &Version {
-                        partition,
-                        last_is_bad: false,
-                        record: Some(record),
-                    },
-                    &mut value,
-                );
-            }
-            is_spent(&value, 1000, &[(0, 10), (1, 10)].into())
-        };
-        let (tombstone, ban) = (
-            Record::default(),
-            Record {
-                entries: b"x",
-                ..Record::default()
-            },
-        );
-        assert!(
-            spent(&[(0, tombstone)])
-                && spent(&[(
-                    0,
-                    Record {
-                        expires: Some(999),
-                        ..ban
-                    }
-                )])
-        );
-        assert!(
-            !spent(&[(0, ban)])
-                && !spent(&[(
-                    0,
-                    Record {
-                        expires: Some(1000),
-                        ..ban
-                    }
-                )])
-        );
-        assert!(!spent(&[(
-            0,
-            Record {
-                timestamp_ms: 1_000_000,
-                ..tombstone
-            }
-        )]));
-        assert!(!spent(&[(
-            0,
-            Record {
-                offset: 10,
-                ..tombstone
-            }
-        )]));
-        assert!(!spent(&[(0, tombstone), (1, ban)]));
+fn hold(key: &[u8], record: &Record<'_>, now: u64, edits: &mut Batch, state: &mut KafkaState) {
+    if let Some(digest) = &mut state.digest {
+        digest.sum = digest.sum.wrapping_add(record.digest(digest.since));
+    }
+    let holding = record.holding(key);
+    if holding.is_live(now) {
+        for entry in EntrySet::keys_in(record.entries) {
+            edits.push(entry, &Edit::Hold(holding));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bloom_blocklist::clock;
 use serde_json::{Value, json};
 
-use super::records::host;
+use super::support::host;
 use crate::harness::*;
 
 #[test]
@@ -21,8 +21,11 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
         ],
     );
     let mut hosts = [(); 3].map(|()| host(&broker, "fleet"));
-    let (mut rng, mut model, mut sent) = (fastrand::Rng::with_seed(1), BTreeMap::new(), 0);
-    let (mut producer, rounds) = (broker.producer("fleet", &[]), scale(40, 400));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut model = BTreeMap::new();
+    let mut sent = 0;
+    let mut producer = broker.producer("fleet", &[]);
+    let rounds = scale(40, 400);
     let entry = |number: u32| {
         if number.is_multiple_of(2) {
             format!("203.0.113.{number}")
@@ -32,7 +35,8 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
     };
     for round in 0..rounds {
         for _ in 0..100 {
-            let (number, now) = (rng.u32(..240), clock::now());
+            let number = rng.u32(..240);
+            let now = clock::now();
             let (key, entries) = match number {
                 ..200 => (entry(number), vec![entry(number)]),
                 _ => (
@@ -40,10 +44,8 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
                     (0..rng.usize(..8)).map(|_| entry(rng.u32(..256))).collect(),
                 ),
             };
-            let (action, ttl) = (
-                if rng.u8(..6) == 0 { "allow" } else { "block" },
-                [None, None, Some(2), Some(86_400)][rng.usize(..4)],
-            );
+            let action = if rng.u8(..6) == 0 { "allow" } else { "block" };
+            let ttl = [None, None, Some(2), Some(86_400)][rng.usize(..4)];
             let value = json!({"action": action, "ttl": ttl, "entries": (number >= 200).then_some(&entries)})
                 .to_string();
             let withdraws = rng.u8(..4) == 0;
@@ -77,41 +79,25 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
         }
     }
     eventually("the topic is compacted", || {
-        broker
-            .kcat(&["-C", "-t", "fleet", "-e", "-f", "%o\n"], "")
-            .lines()
-            .count()
-            < sent / 3
+        broker.dump("fleet", "%o").len() < sent / 3
     });
 
-    let (expected, fourth) = (
-        model.into_values().flatten().collect::<BTreeSet<_>>(),
-        host(&broker, "fleet"),
-    );
+    let expected: BTreeSet<_> = model.into_values().flatten().collect();
     assert!(expected.len() > 100);
-    let digests = hosts.iter().chain([&fourth]).map(|(site, _)| {
-        let holdings = || {
-            let claims = site
-                .ok("list --json")
-                .lines()
-                .map(|line| serde_json::from_str::<Value>(line).unwrap())
-                .collect::<Vec<_>>();
-            claims
-                .iter()
-                .map(|claim| {
-                    json!(["entry", "action", "expires", "key"].map(|field| &claim[field]))
-                        .to_string()
-                })
-                .collect::<BTreeSet<_>>()
-        };
+    let fourth = host(&broker, "fleet");
+    let sites: Vec<_> = hosts
+        .iter()
+        .chain([&fourth])
+        .map(|(site, _)| site)
+        .collect();
+    for site in &sites {
         eventually("the host equals the model", || {
-            holdings() == expected && site.status()["healthy"] == true
+            holdings(site) == expected && site.status()["healthy"] == true
         });
         for value in (0..256).map(entry).step_by(5) {
             let holds = |action: &str| {
-                expected
-                    .iter()
-                    .any(|claim| claim.starts_with(&format!("[\"{value}\",\"{action}\"")))
+                let start = format!("[\"{value}\",\"{action}\"");
+                expected.iter().any(|holding| holding.starts_with(&start))
             };
             assert_eq!(
                 site.is_blocked(&value),
@@ -119,10 +105,22 @@ fn three_hosts_and_a_late_fourth_equal_a_plain_model() {
                 "{value}"
             );
         }
-        move || site.source("kafka")["digest"].clone()
-    });
-    let digests: Vec<_> = digests.collect();
+    }
     eventually("the digests agree", || {
-        digests.iter().all(|digest| digest() == digests[0]())
+        let digest = fourth.0.source("kafka")["digest"].take();
+        sites
+            .iter()
+            .all(|site| site.source("kafka")["digest"] == digest)
     });
+}
+
+/// Each holding as a JSON array of its entry, action, expiry and key.
+fn holdings(site: &Site) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for line in site.ok("list --json").lines() {
+        let holding: Value = serde_json::from_str(line).unwrap();
+        let fields = ["entry", "action", "expires", "key"].map(|field| &holding[field]);
+        found.insert(json!(fields).to_string());
+    }
+    found
 }

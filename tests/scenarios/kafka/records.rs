@@ -1,42 +1,18 @@
 //! What records mean, on a real broker.
 
-use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use bloom_blocklist::clock;
 use rdkafka::producer::Producer as _;
 use serde_json::json;
 
+use super::support::{host, now_ms};
 use crate::harness::*;
-
-/// One broker for the tests that leave it as it is, for as long as any of them runs.
-pub fn broker() -> Arc<Broker> {
-    static SHARED: Mutex<Weak<Broker>> = Mutex::new(Weak::new());
-    let mut shared = SHARED
-        .lock()
-        .unwrap_or_else(|poisoned| poisoned.into_inner());
-    let broker = shared
-        .upgrade()
-        .unwrap_or_else(|| Arc::new(Broker::start()));
-    *shared = Arc::downgrade(&broker);
-    broker
-}
-
-pub fn host(broker: &Broker, topic: &str) -> (Site, Updater) {
-    let (site, updater) = Site::running(&broker.zone(topic));
-    site.await_ready();
-    (site, updater)
-}
-
-fn now_ms() -> i64 {
-    clock::since_epoch().as_millis() as i64
-}
 
 #[test]
 fn records_from_kcat_block_and_unblock_and_bad_ones_do_no_harm() {
-    let broker = broker();
+    let broker = Broker::shared();
     broker.create_topic("kcat", 3, &[]);
-    let (site, mut updater) = host(&broker, "kcat");
+    let (site, mut updater) = host(broker, "kcat");
     let nginx = Nginx::plain(&site);
     let send = |partition: &str, lines: &str| {
         broker.kcat(
@@ -104,9 +80,10 @@ fn records_from_kcat_block_and_unblock_and_bad_ones_do_no_harm() {
 
 #[test]
 fn the_newest_of_a_keys_last_records_wins_also_in_added_partitions() {
-    let broker = broker();
+    let broker = Broker::shared();
     broker.create_topic("spread", 2, &[]);
-    let ((site, _updater), now) = (host(&broker, "spread"), now_ms());
+    let (site, _updater) = host(broker, "spread");
+    let now = now_ms();
     let send = |partition, age: i64, key: &str, value: Option<&str>| {
         let producer = broker.producer("spread", &[]);
         producer.queue(partition, Some(now - age), Some(key), value);
@@ -136,16 +113,16 @@ fn the_newest_of_a_keys_last_records_wins_also_in_added_partitions() {
         (&json!(3), &json!(true))
     );
     assert_eq!(
-        host(&broker, "spread").0.source("kafka")["digest"],
+        host(broker, "spread").0.source("kafka")["digest"],
         site.source("kafka")["digest"]
     );
 }
 
 #[test]
 fn every_codec_is_read_and_only_committed_transactions() {
-    let broker = broker();
+    let broker = Broker::shared();
     broker.create_topic("codecs", 1, &[]);
-    let (site, _updater) = host(&broker, "codecs");
+    let (site, _updater) = host(broker, "codecs");
     for codec in ["gzip", "lz4", "snappy", "zstd"] {
         broker
             .producer("codecs", &[("compression.type", codec)])
@@ -154,10 +131,8 @@ fn every_codec_is_read_and_only_committed_transactions() {
                 Some(&json!({"meta": "a".repeat(2000)}).to_string()),
             );
     }
-    let (producer, patience) = (
-        broker.producer("codecs", &[("transactional.id", "test")]),
-        Duration::from_secs(60),
-    );
+    let producer = broker.producer("codecs", &[("transactional.id", "codecs")]);
+    let patience = Duration::from_secs(60);
     producer.inner.init_transactions(patience).unwrap();
     for (key, commits) in [
         ("/aborted", false),
@@ -173,7 +148,7 @@ fn every_codec_is_read_and_only_committed_transactions() {
         }
         .unwrap();
     }
-    let (late, _late_updater) = host(&broker, "codecs");
+    let (late, _late_updater) = host(broker, "codecs");
     for site in [site, late] {
         site.await_list(&["/committed", "/gzip", "/lz4", "/snappy", "/zstd"]);
         eventually("markers leave no lag", || {
@@ -184,15 +159,15 @@ fn every_codec_is_read_and_only_committed_transactions() {
 
 #[test]
 fn a_new_host_passes_through_no_withdrawn_ban() {
-    let broker = broker();
+    let broker = Broker::shared();
     broker.create_topic("history", 2, &[]);
     let producer = broker.producer("history", &[("linger.ms", "5")]);
     producer.send("/withdrawn", Some("{}"));
     // With such reasons, more than one batch.
     let value = json!({"reason": "r".repeat(1000)}).to_string();
-    (0..40_000).for_each(|number| {
-        producer.queue(number % 2, None, Some(&format!("/{number}")), Some(&value))
-    });
+    for number in 0..40_000 {
+        producer.queue(number % 2, None, Some(&format!("/{number}")), Some(&value));
+    }
     producer.send("/withdrawn", None);
     let (site, _updater) = Site::running(&broker.zone("history"));
     eventually("the zone is ready", || {
@@ -215,7 +190,7 @@ fn a_new_host_passes_through_no_withdrawn_ban() {
 
 #[test]
 fn commands_publish_as_java_would_and_need_no_updater() {
-    let broker = broker();
+    let broker = Broker::shared();
     let (site, _updater) = Site::running(&broker.zone("fleet"));
     let operator = Site::new(&broker.zone("fleet"));
     assert_has(&operator.cli("add --kafka /a").error(), "create-topic");
@@ -233,15 +208,7 @@ fn commands_publish_as_java_would_and_need_no_updater() {
     let entries: Vec<_> = (0..20).map(|number| format!("/{number}")).collect();
     operator
         .cli_with(
-            &[
-                "add",
-                "--kafka",
-                "--file",
-                "-",
-                "--ttl",
-                "1h",
-                "token:SECRET",
-            ],
+            &["add", "--kafka", "--file", "-", "token:SECRET"],
             entries.join("\n"),
         )
         .ok();
@@ -254,9 +221,10 @@ fn commands_publish_as_java_would_and_need_no_updater() {
         &["--topic", "fleet", "--property", "parse.key=true"],
         &lines,
     );
-    eventually("Java's records replace them", || {
+    eventually("Java's records arrive", || {
         site.ok("list --json").matches("java").count() == 20
     });
+    assert_eq!(site.ok("list --json").lines().count(), 21, "they replace");
     assert_eq!(site.source("kafka")["keys_in_several_partitions"], 0);
     assert!(
         !broker
@@ -270,14 +238,15 @@ fn commands_publish_as_java_would_and_need_no_updater() {
     site.await_list(&[]);
 
     let producer = broker.producer("fleet", &[]);
-    (0..)
-        .zip([
-            "203.0.113.7",
-            "203.0.113.7",
-            "203.000.113.007",
-            "203.0.113.7/32",
-        ])
-        .for_each(|(partition, key)| producer.queue(partition, None, Some(key), Some("{}")));
+    let spellings = [
+        "203.0.113.7",
+        "203.0.113.7",
+        "203.000.113.007",
+        "203.0.113.7/32",
+    ];
+    for (partition, key) in (0..).zip(spellings) {
+        producer.queue(partition, None, Some(key), Some("{}"));
+    }
     producer.flush();
     operator.ok("add --kafka --key incident --ttl 1h --reason why 203.0.113.7 /x /y");
     assert_has(
@@ -313,6 +282,6 @@ fn commands_publish_as_java_would_and_need_no_updater() {
         &operator
             .cli_with(&["add", "--kafka", "--key", "huge", "--file", "-"], huge)
             .error(),
-        "too large",
+        "message.max.bytes in the zone's Kafka properties and max.message.bytes on the topic",
     );
 }

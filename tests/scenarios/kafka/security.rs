@@ -23,10 +23,10 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
             certify("edge")
         ))
         .ok();
-    let (home, [tls, mutual, sasl]) = (
-        broker.home.path("").display().to_string(),
-        [(); 3].map(|()| free_port()),
-    );
+    let home = broker.home.path("").display().to_string();
+    let tls = free_port();
+    let mutual = free_port();
+    let sasl = free_port();
     let jaas = |module: &str, users: &str| {
         format!("sasl.jaas.config=org.apache.kafka.common.security.{module} required {users};")
     };
@@ -144,8 +144,18 @@ fn each_way_to_authenticate_works_with_the_least_acls_and_each_failure_is_put_in
                 .all(|secret| !(site.log() + &site.ok("status")).contains(secret))
         );
     }
+    // The writer may not read the topic, so it can learn the keys only from the updater.
+    let (follower, _) = &cases[2];
+    let as_writer = follower.read("config.toml").replace("'reader'", "'writer'");
+    follower.write("writer.toml", as_writer);
+    follower.ok("-c writer.toml add --kafka --ttl 1h /brief");
+    assert_has(
+        &follower.ok("-c writer.toml remove --kafka /brief"),
+        "removed the block",
+    );
+
     allow(&["User:stranger", "User:writer"], "Read");
-    cases[6..8]
-        .iter()
-        .for_each(|(site, _)| site.await_list(&["/secured"]));
+    for (site, _) in &cases[6..8] {
+        site.await_list(&["/secured"]);
+    }
 }
