@@ -7,6 +7,7 @@ mod dispatch;
 mod hints;
 mod input;
 mod kafka;
+mod list_args;
 mod log;
 mod output;
 mod receipt;
@@ -17,4 +18,3 @@ mod stdout;
 mod target;
 
 pub use dispatch::main;
-use target::Target;

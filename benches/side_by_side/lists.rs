@@ -4,14 +4,18 @@ use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
-use bloom_blocklist_core::entry::{Entry, Parsed};
+use bloom_blocklist::list::Taken;
+use bloom_blocklist_core::entry::Entry;
 use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;
 
 fn drawn<T>(path: &Path, count: usize, pick: impl Fn(Entry<'_>) -> Option<T>) -> Vec<T> {
     let mut all = Vec::new();
-    let mut take = |_: &[u8], parsed: &Parsed| parsed.for_each(|entry| all.extend(pick(entry)));
+    let mut take = |taken: Taken<'_>| {
+        taken.parsed.for_each(|entry| all.extend(pick(entry)));
+        Ok(())
+    };
     bloom_blocklist::list::read(
         std::fs::File::open(path).unwrap(),
         &Default::default(),

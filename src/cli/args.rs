@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
+use super::list_args::ListArgs;
 use crate::config::LOCAL;
-use crate::list::{Column, Format, Options};
 use crate::model::{Action, Removal};
 
 /// Address and URL blocklists for nginx, changed in milliseconds with no reload
@@ -100,7 +100,10 @@ pub enum Command {
         /// The list; - is standard input
         file: PathBuf,
         #[command(flatten)]
-        format: FormatArgs,
+        list: ListArgs,
+        /// Print every skipped line, in place of a summary by cause
+        #[arg(long)]
+        all_skipped: bool,
     },
     /// Report which requests of an access log would be refused
     #[command(
@@ -143,28 +146,6 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct FormatArgs {
-    /// The file's format, where recognising it leaves a doubt
-    #[arg(long)]
-    pub format: Option<Format>,
-    /// The CSV column (a name, or a number from 1) or JSON key that has the entries
-    #[arg(long)]
-    pub column: Option<Column>,
-}
-
-impl FormatArgs {
-    pub fn options(&self, action: Action, force: bool) -> Options {
-        Options {
-            format: self.format,
-            column: self.column.clone(),
-            action,
-            force,
-            ..Options::default()
-        }
-    }
-}
-
-#[derive(clap::Args)]
 pub struct Selection {
     /// An address, network, range, host, URL, path or token:TEXT
     #[arg(value_name = "ENTRY", required_unless_present_any = ["file", "key"])]
@@ -173,7 +154,7 @@ pub struct Selection {
     #[arg(short, long)]
     pub file: Option<PathBuf>,
     #[command(flatten)]
-    pub format: FormatArgs,
+    pub list: ListArgs,
     /// The source that holds the entries
     #[arg(long, default_value = LOCAL)]
     pub source: String,
@@ -272,7 +253,7 @@ pub struct Check {
     #[arg(short, long)]
     pub file: Option<PathBuf>,
     #[command(flatten)]
-    pub format: FormatArgs,
+    pub list: ListArgs,
     /// Print a JSON object for each value
     #[arg(long)]
     pub json: bool,
@@ -305,20 +286,17 @@ fn action_parser() -> impl TypedValueParser<Value = Action> {
 
 #[derive(clap::Args)]
 pub struct Replay {
-    /// In the combined format, perhaps after a virtual host; plain or gzipped; - is standard input
+    /// In the combined format, perhaps after a virtual host, or in JSON; plain or gzipped; - is standard input
     pub log: PathBuf,
     /// Try this list, as a feed, in place of the zone; needs no updater
     #[arg(long, value_name = "FILE")]
     pub with: Option<PathBuf>,
     #[command(flatten)]
-    pub format: FormatArgs,
-    /// With --with: let the list block private and loopback clients too
-    #[arg(long, requires = "with")]
-    pub private: bool,
+    pub list: ListArgs,
     /// The host of the requests, for a log that does not name it
     #[arg(long)]
     pub host: Option<String>,
-    /// How many entries, clients and paths to show
+    /// How many sources, entries, clients and paths to show
     #[arg(long, default_value_t = 10)]
     pub top: usize,
     /// Print JSON

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 use bloom_blocklist_core::entry::Parsed;
+use itertools::Itertools;
 
 use super::args::{Add, Apply, Remove, Selection};
 use super::receipt::Receipt;
@@ -23,26 +24,35 @@ use bloom_blocklist_core::name;
 const LARGE_CHANGE_BYTES: usize = 64 << 10;
 
 /// The entries on the command line, and those of `--file`.
-fn select(selection: &Selection, action: Action, force: bool) -> Result<EntrySet> {
-    let mut set = EntrySetBuilder::default();
+fn select(selection: &Selection, options: &list::Options) -> Result<EntrySet> {
+    let mut typed = EntrySetBuilder::default();
     for spelling in &selection.entries {
-        set.add(&Parsed::to_add(spelling.as_bytes(), force)?);
+        typed.add(&Parsed::to_add(spelling.as_bytes(), options.force)?);
     }
-    if let Some(path) = &selection.file {
-        input::add_list(
-            path,
-            &selection.format.options(action, force),
-            input::SKIPS_SHOWN,
-            &mut set,
-        )?;
+    let typed = typed.finish();
+    let Some(path) = &selection.file else {
+        return Ok(typed);
+    };
+    let list = input::load_list(path, options)?;
+    if !options.force {
+        list.check_breadth(options.action)
+            .with_context(|| path.display().to_string())?;
     }
-    Ok(set.finish())
+    if typed.is_empty() {
+        return Ok(list.entries);
+    }
+    Ok(list.entries.keys().merge(typed.keys()).dedup().collect())
 }
 
 /// Runs `add`.
 pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
     let action = args.action();
-    let selected = select(&args.selection, action, args.force)?;
+    let mut options = args.selection.list.options(action, args.force);
+    options.skip_private = action == Action::Block && !args.selection.list.private;
+    if let Some(zone) = target.config.zones.get(&target.zone) {
+        options.max_entries = zone.max_entries;
+    }
+    let selected = select(&args.selection, &options)?;
     if action == Action::Trust {
         for entry in selected.entries() {
             action.check(&entry)?;
@@ -75,7 +85,8 @@ pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
 pub fn remove(target: &Target, args: &Remove, out: &mut impl Write) -> Result<()> {
     let removal = args.removal();
     // A file is read as the `add` that is being taken back read it.
-    let selected = select(&args.selection, removal.actions()[0], true)?;
+    let options = args.selection.list.options(removal.actions()[0], true);
+    let selected = select(&args.selection, &options)?;
     if args.selection.kafka {
         return kafka::remove(target, args, &selected, out);
     }

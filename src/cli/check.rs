@@ -8,7 +8,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::args::Check;
 use super::target::Target;
@@ -39,25 +39,14 @@ fn check_file(
     checks: &mut Checks<'_>,
     out: &mut impl Write,
 ) -> Result<()> {
-    // The reader cannot be stopped, so after a failure the remaining lines are passed over.
-    let mut outcome = Ok(());
-    let summary = input::read_list(
-        path,
-        &args.format.options(Action::Block, true),
-        input::SKIPS_SHOWN,
-        &mut |text, parsed| {
-            if outcome.is_ok() {
-                outcome = checks.ask(|checker| checker.check(text, Some(parsed)));
-            }
-            if outcome.is_ok() && checks.is_full() {
-                outcome = checks.flush(out);
-            }
-        },
-    );
-    outcome?;
-    summary?
-        .ensure_understood()
-        .with_context(|| path.display().to_string())
+    let options = args.list.options(Action::Block, true);
+    input::read_list(path, &options, &mut |taken| {
+        checks.ask(|checker| checker.check(taken.text, Some(taken.parsed)))?;
+        if checks.is_full() {
+            checks.flush(out)?;
+        }
+        Ok(())
+    })
 }
 
 /// A checker for each zone, and the answers that are not yet written.

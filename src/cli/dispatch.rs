@@ -91,7 +91,11 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
             reread(&target()?, feed, *force, out)?;
         }
         Command::Resync { force } => reread(&target()?, Some(KAFKA), *force, out)?,
-        Command::Parse { file, format } => show::parse(file, format, out)?,
+        Command::Parse {
+            file,
+            list,
+            all_skipped,
+        } => show::parse(file, list, *all_skipped, out)?,
         Command::Replay(replay) => replay::run(target, replay, out)?,
         Command::CreateTopic {
             partitions,

@@ -1,19 +1,20 @@
 //! Files named on the command line.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bloom_blocklist_core::entry::Parsed;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::list::{self, Summary};
-use crate::model::EntrySetBuilder;
+use super::output;
+use crate::list::{self, List, Options, Skipped, Summary, Taken};
+use crate::model::Action;
 
-/// Skipped lines shown, other than by `parse`, which shows all.
-pub const SKIPS_SHOWN: u64 = 20;
+/// A progress bar appears once this much has been read, and this much time has passed.
+const PROGRESS_BYTES: u64 = 1 << 20;
+const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 
 /// Draws a progress bar, if standard error is a terminal, once reading has taken a while.
 pub struct Input {
@@ -24,13 +25,16 @@ pub struct Input {
     bar: Option<ProgressBar>,
 }
 
+/// Opens a file, or standard input for `-`.
 pub fn open(path: &Path) -> Result<Input> {
-    let (inner, len): (Box<dyn Read>, _) = if path == Path::new("-") {
-        (Box::new(io::stdin()), None)
+    let mut len = None;
+    let inner: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
     } else {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let len = file.metadata()?.len();
-        (Box::new(file), Some(len).filter(|&len| len > 0))
+        // A pipe has the length zero.
+        len = Some(file.metadata()?.len()).filter(|&len| len > 0);
+        Box::new(file)
     };
     Ok(Input {
         inner,
@@ -45,7 +49,7 @@ impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.read += count as u64;
-        if self.read > 1 << 20 && self.started.elapsed() > Duration::from_millis(300) {
+        if self.read > PROGRESS_BYTES && self.started.elapsed() > PROGRESS_DELAY {
             let bar = self.bar.get_or_insert_with(|| {
                 let template = if self.len.is_some() {
                     "reading {wide_bar} {bytes}/{total_bytes}"
@@ -72,41 +76,64 @@ pub fn with_spinner<T>(message: &'static str, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Reads a list, and reports its first skipped lines on standard error.
+/// Streams a list's entries to `take`, and reports its skipped lines on standard error.
 pub fn read_list(
     path: &Path,
-    options: &list::Options,
-    shown: u64,
-    take: &mut dyn FnMut(&[u8], &Parsed),
-) -> Result<Summary> {
-    let (mut errors, mut skipped) = (BufWriter::new(io::stderr()), 0);
-    let mut report = |skip: list::Skipped<'_>| {
-        skipped += 1;
-        if skipped <= shown {
-            let _ = writeln!(errors, "{skip}");
-        }
+    options: &Options,
+    take: &mut dyn FnMut(Taken<'_>) -> Result<()>,
+) -> Result<()> {
+    // What `take` fails with is not about the file, so it must not get the file's name.
+    let mut failure = None;
+    let mut take = |taken: Taken<'_>| {
+        failure = take(taken).err();
+        anyhow::ensure!(failure.is_none(), "the reading was ended");
+        Ok(())
     };
-    let summary = list::read(open(path)?, options, take, &mut report)
-        .with_context(|| path.display().to_string())?;
-    if summary.skipped > shown {
-        let _ = writeln!(
-            errors,
-            "and {} more lines were skipped; parse shows them all",
-            summary.skipped - shown
-        );
+    let summary = list::read(open(path)?, options, &mut take, &mut |_| {});
+    if let Some(failure) = failure {
+        return Err(failure);
     }
-    Ok(summary)
+    report_skipped(&summary.with_context(|| path.display().to_string())?);
+    Ok(())
 }
 
-/// Adds a list's entries to a set, and fails if the list was not understood.
-pub fn add_list(
-    path: &Path,
-    options: &list::Options,
-    shown: u64,
-    set: &mut EntrySetBuilder,
-) -> Result<()> {
-    let summary = read_list(path, options, shown, &mut |_, parsed| set.add(parsed))?;
-    summary
-        .ensure_understood()
-        .with_context(|| path.display().to_string())
+/// Reads a whole list, and reports its skipped lines on standard error.
+pub fn load_list(path: &Path, options: &Options) -> Result<List> {
+    let list = load(path, options, &mut |_| {})?;
+    report_skipped(&list.summary);
+    Ok(list)
+}
+
+/// Reads a whole list, and prints every skipped line on standard error.
+pub fn load_list_verbosely(path: &Path, options: &Options) -> Result<List> {
+    let mut errors = io::BufWriter::new(io::stderr());
+    load(path, options, &mut |skipped| {
+        let _ = writeln!(errors, "{skipped}");
+    })
+}
+
+fn load(path: &Path, options: &Options, skip: &mut dyn FnMut(Skipped<'_>)) -> Result<List> {
+    List::load(open(path)?, options, skip).with_context(|| path.display().to_string())
+}
+
+/// Warns, in a command that only tries a list, that a feed or `add` would refuse it.
+pub fn warn_if_too_broad(list: &List) {
+    if let Err(error) = list.check_breadth(Action::Block) {
+        output::remark("warning", &error.to_string());
+    }
+}
+
+fn report_skipped(summary: &Summary) {
+    let mut errors = io::stderr().lock();
+    let lines = summary.report();
+    for line in &lines {
+        let _ = writeln!(errors, "{line}");
+    }
+    if summary.skipped > lines.len() as u64 {
+        let total = HumanCount(summary.skipped);
+        let _ = writeln!(
+            errors,
+            "{total} skipped in all; parse --all-skipped shows each"
+        );
+    }
 }

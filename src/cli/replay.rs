@@ -11,9 +11,10 @@ use anyhow::{Context, Result, ensure};
 use bloom_blocklist_core::map::{Map, Memory};
 
 use super::args::Replay;
-use super::{Target, input, output};
+use super::target::Target;
+use super::{input, output};
 use crate::list;
-use crate::model::{Action, EntrySetBuilder};
+use crate::model::Action;
 use judge::Judge;
 use log_line::LogLine;
 use report::{Report, Tally};
@@ -26,10 +27,9 @@ pub fn run(
 ) -> Result<()> {
     let report = match &args.with {
         Some(path) => {
-            let mut entries = EntrySetBuilder::default();
-            let options = args.format.options(Action::Block, false);
-            input::add_list(path, &options, input::SKIPS_SHOWN, &mut entries)?;
-            let writer = candidate::build_map(&entries.finish(), args.private)?;
+            let list = input::load_list(path, &args.list.options(Action::Block, false))?;
+            input::warn_if_too_broad(&list);
+            let writer = candidate::build_map(&list.entries, args.list.private)?;
             replay(writer.map(), args)?
         }
         None => {
@@ -50,8 +50,7 @@ fn replay(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
     let mut tally = Tally::default();
     let mut buffer = Vec::new();
     let name = || args.log.display().to_string();
-    let log = list::unpack(input::open(&args.log)?).with_context(name)?;
-    list::for_each_line(list::decode(log), |number, text| {
+    let read_line = |number, text: &[u8]| {
         if let Some(line) = LogLine::parse(text, &mut buffer) {
             let judgement = judge.judge(&line);
             tally.add(&line, judgement.with_context(|| format!("line {number}"))?);
@@ -59,6 +58,10 @@ fn replay(map: &Map<impl Memory>, args: &Replay) -> Result<Report> {
             tally.add_unreadable(number);
         }
         Ok(())
+    };
+    // A log is read a line at a time, so its size needs no limit.
+    list::read_text(input::open(&args.log)?, u64::MAX, |log| {
+        list::for_each_line(log, read_line)
     })
     .with_context(name)?;
     ensure!(

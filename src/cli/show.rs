@@ -7,13 +7,14 @@ use anyhow::Result;
 use bloom_blocklist_core::entry::Entry;
 use itertools::Itertools;
 
-use super::args::{FormatArgs, List};
+use super::args::List;
 use super::input;
+use super::list_args::ListArgs;
 use super::output::{self, HoldingJson};
 use super::target::Target;
 use crate::clock;
 use crate::control::{self, HoldingInfo, Request};
-use crate::model::{Action, EntrySet, EntrySetBuilder};
+use crate::model::{Action, EntrySet};
 
 /// Replies are gathered up to this many rows, so that small sources share a table and line up.
 const TABLE_ROWS: usize = 1000;
@@ -64,13 +65,13 @@ fn write_keys<'a>(keys: impl Iterator<Item = &'a [u8]>, out: &mut impl Write) ->
 }
 
 /// Runs `parse`.
-pub fn parse(path: &Path, format: &FormatArgs, out: &mut impl Write) -> Result<()> {
-    let mut entries = EntrySetBuilder::default();
-    input::add_list(
-        path,
-        &format.options(Action::Block, true),
-        u64::MAX,
-        &mut entries,
-    )?;
-    write_keys(entries.finish().keys(), out)
+pub fn parse(path: &Path, args: &ListArgs, all_skipped: bool, out: &mut impl Write) -> Result<()> {
+    let options = args.options(Action::Block, true);
+    let list = if all_skipped {
+        input::load_list_verbosely(path, &options)?
+    } else {
+        input::load_list(path, &options)?
+    };
+    input::warn_if_too_broad(&list);
+    write_keys(list.entries.keys(), out)
 }

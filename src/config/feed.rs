@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::secret::Secret;
 use crate::clock;
-use crate::list::{self, Column, Format};
+use crate::list::{self, Column, Format, Kind};
 use crate::model::Action;
 
 /// A table under `[zones.NAME.feeds]`, as docs/feeds.md describes it.
@@ -27,6 +28,9 @@ pub struct FeedConfig {
     pub action: Action,
     pub format: Option<Format>,
     pub column: Option<Column>,
+    /// The kinds of entry to take. If there are none, a download gives its commonest kind.
+    #[serde(rename = "kind", deserialize_with = "kinds")]
+    pub kinds: Vec<Kind>,
     pub private: bool,
     pub force: bool,
     /// The zone is ready even if this feed has never been read.
@@ -45,11 +49,49 @@ impl Default for FeedConfig {
             action: Action::Block,
             format: None,
             column: None,
+            kinds: Vec::new(),
             private: false,
             force: false,
             optional: false,
         }
     }
+}
+
+impl FeedConfig {
+    /// A hash of where the feed is and what it is for. Two names with one origin are one feed.
+    pub fn origin(&self) -> u64 {
+        let url = match &self.url {
+            Some(Secret::Text(text) | Secret::Env(text)) => text.clone(),
+            Some(Secret::File(path)) => path.display().to_string(),
+            None => String::new(),
+        };
+        let path = self.path.clone().unwrap_or_default();
+        let action = self.action.as_str();
+        xxh3_64(format!("{url} {} {action}", path.display()).as_bytes())
+    }
+}
+
+fn kinds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Kind>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(
+        untagged,
+        expecting = "kind is a name such as \"address\", or a list of them"
+    )]
+    enum Names {
+        One(String),
+        Several(Vec<String>),
+    }
+    let names = match Names::deserialize(deserializer)? {
+        Names::One(name) => vec![name],
+        Names::Several(names) => names,
+    };
+    if names.is_empty() {
+        return Err(de::Error::custom(
+            "kind is an empty list; name a kind, or leave it out",
+        ));
+    }
+    let parse = |name: &String| name.parse().map_err(de::Error::custom);
+    names.iter().map(parse).collect()
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

@@ -1,125 +1,138 @@
 //! Exceptions inside a list. A zone's allows reach every source, so an exception is instead cut
 //! out of the blocks that it overrides, and the list keeps its meaning.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-
 use bloom_blocklist_core::entry::{Entry, Parsed};
+use hashbrown::HashSet;
 use ipnet::IpNet;
 
-use super::{Output, clean};
+use super::field::{clean, parse_field};
+use super::marks::Mark;
+use super::networks::Holes;
+use super::output::{Output, for_each_network};
+use super::summary::Cause;
+use crate::model::EntrySetBuilder;
 
-/// The networks of a line that must hold addresses.
-fn networks(text: &[u8], wanted: bool, out: &mut Output<'_>) -> Vec<IpNet> {
-    let mut networks = Vec::new();
-    let parsed = match Parsed::new(&clean(text)) {
-        parsed if !wanted => {
-            out.skip_contrary(text);
-            parsed.ok()
-        }
+/// Reads a field that must be an address, a network or a range, or reports it.
+fn read_networks(field: &[u8], out: &mut Output<'_>) -> Option<Parsed> {
+    match Parsed::new(&clean(field)) {
         Ok(parsed) if !parsed.is_address() => {
-            out.skip(text, &"it is not an address, a network or a range");
-            None
+            let cause = Cause::Unread("it is not an address, a network or a range");
+            out.skip(field, cause);
         }
-        parsed => out.vet(text, parsed.map_err(|error| error.cause)),
-    };
-    parsed.inspect(|parsed| {
-        parsed.for_each(|entry| {
-            if let Entry::Address(net) = entry {
-                networks.push(net);
+        Ok(parsed) if out.check_width(field, &parsed) => {
+            out.count_networks(&parsed);
+            return Some(parsed);
+        }
+        Ok(_) => {}
+        Err(error) => out.skip(field, Cause::Entry(error.cause)),
+    }
+    None
+}
+
+/// Reports a field as an exception, and adds its networks to the holes.
+pub(super) fn add_exception(holes: &mut Holes, field: &[u8], out: &mut Output<'_>) {
+    out.skip_marked(field, Mark::Contrary);
+    if let Some(parsed) = parse_field(field) {
+        out.count_networks(&parsed);
+        for_each_network(&parsed, |net| {
+            if holes.insert(net) {
+                out.expand(1);
             }
         });
-    });
-    networks
+    }
 }
 
-#[derive(Default)]
-struct Holes {
-    networks: BTreeSet<IpNet>,
-    /// No network is cut twice, or repeated lines would multiply the work.
-    cut: HashSet<IpNet>,
-}
+/// Networks that wait for the end of their list, where all its exceptions are known.
+pub(super) struct HeldNetworks(EntrySetBuilder);
 
-impl Holes {
-    fn emit_around(&mut self, net: IpNet, out: &mut Output<'_>) {
-        match self
-            .networks
-            .range(net..)
-            .next()
-            .filter(|hole| net.contains(*hole))
-        {
-            None => out.emit(b"", &Parsed::Network(net)),
-            Some(hole) if *hole == net || !self.cut.insert(net) => {}
-            Some(_) => net
-                .subnets(net.prefix_len() + 1)
-                .into_iter()
-                .flatten()
-                .for_each(|half| self.emit_around(half, out)),
+impl HeldNetworks {
+    pub(super) fn new(out: &Output<'_>) -> Self {
+        Self(EntrySetBuilder::with_budget(
+            out.options.max_entries,
+            u64::MAX,
+        ))
+    }
+
+    /// Returns what the field held, if that is taken.
+    pub(super) fn add(&mut self, field: &[u8], out: &mut Output<'_>) -> Option<Parsed> {
+        let parsed = read_networks(field, out)?;
+        if let Err(error) = self.0.try_add(&parsed) {
+            out.fail(error.into());
+        }
+        Some(parsed)
+    }
+
+    pub(super) fn for_each(self, mut visit: impl FnMut(IpNet)) {
+        for entry in self.0.finish().entries() {
+            if let Entry::Address(net) = entry {
+                visit(net);
+            }
         }
     }
 }
 
-/// The first rule that matches counts, as with `allow` and `deny`.
+/// Rules of which the first that matches counts, as with nginx's `allow` and `deny`.
 #[derive(Default)]
-pub struct FirstMatch {
+pub(super) struct FirstMatch {
     holes: Holes,
-    /// A rule for everyone has come, so no later one can match.
-    pub is_closed: bool,
+    /// No network is cut twice, or repeated lines would multiply the work.
+    cut: HashSet<IpNet>,
+    /// An exception for everyone has come, so no later rule can match.
+    is_closed: bool,
 }
 
 impl FirstMatch {
-    pub fn add(&mut self, text: &[u8], wanted: bool, out: &mut Output<'_>) {
+    pub(super) fn add(&mut self, field: &[u8], out: &mut Output<'_>) {
         if self.is_closed {
-            return out.skip(text, &"an earlier line for \"all\" overrides it");
+            let cause = Cause::Unwanted("an earlier line for \"all\" overrides it");
+            return out.skip(field, cause);
         }
-        for net in networks(text, wanted, out) {
-            let holes = &mut self.holes.networks;
-            if !wanted {
-                holes.insert(net);
-            } else if holes.is_empty()
-                || !std::iter::successors(Some(net), IpNet::supernet)
-                    .any(|wider| holes.contains(&wider))
-            {
-                self.holes.emit_around(net, out);
+        let Some(parsed) = read_networks(field, out) else {
+            return;
+        };
+        for_each_network(&parsed, |net| {
+            let needs_cutting = self.holes.first_within(net).is_some();
+            if !self.holes.covers(net) && (!needs_cutting || self.cut.insert(net)) {
+                out.emit_around(net, &self.holes);
             }
-        }
+        });
+    }
+
+    pub(super) fn add_exception(&mut self, field: &[u8], out: &mut Output<'_>) {
+        add_exception(&mut self.holes, field, out);
+    }
+
+    pub(super) fn close(&mut self) {
+        self.is_closed = true;
     }
 }
 
-/// The narrowest rule counts, and of equal ones the last, as with `geo` and `ipset`.
-#[derive(Default)]
-pub struct MostSpecific {
-    blocks: Vec<IpNet>,
-    /// Each with the number of blocks before it.
-    exceptions: HashMap<IpNet, usize>,
+/// Rules of which the narrowest counts, and of equal ones the last, as with `geo` and `ipset`.
+pub(super) struct MostSpecific {
+    networks: HeldNetworks,
+    holes: Holes,
 }
 
 impl MostSpecific {
-    pub fn add(&mut self, text: &[u8], wanted: bool, out: &mut Output<'_>) {
-        let networks = networks(text, wanted, out);
-        if wanted {
-            self.blocks.extend(networks);
-        } else {
-            self.exceptions
-                .extend(networks.into_iter().map(|net| (net, self.blocks.len())));
+    pub(super) fn new(out: &Output<'_>) -> Self {
+        Self {
+            networks: HeldNetworks::new(out),
+            holes: Holes::default(),
         }
     }
 
-    pub fn finish(mut self, out: &mut Output<'_>) {
-        for (index, net) in self.blocks.iter().enumerate() {
-            if self
-                .exceptions
-                .get(net)
-                .is_some_and(|&before| before <= index)
-            {
-                self.exceptions.remove(net);
-            }
+    pub(super) fn add(&mut self, field: &[u8], out: &mut Output<'_>) {
+        if let Some(parsed) = self.networks.add(field, out) {
+            for_each_network(&parsed, |net| self.holes.remove(net));
         }
-        let mut holes = Holes {
-            networks: self.exceptions.into_keys().collect(),
-            ..Holes::default()
-        };
-        self.blocks
-            .into_iter()
-            .for_each(|net| holes.emit_around(net, out));
+    }
+
+    pub(super) fn add_exception(&mut self, field: &[u8], out: &mut Output<'_>) {
+        add_exception(&mut self.holes, field, out);
+    }
+
+    pub(super) fn finish(self, out: &mut Output<'_>) {
+        self.networks
+            .for_each(|net| out.emit_around(net, &self.holes));
     }
 }

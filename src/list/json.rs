@@ -1,350 +1,177 @@
-//! JSON and JSON Lines, in whatever shape: the addresses are found by the keys they stand under.
+//! JSON and JSON Lines: MISP's events, STIX's bundles, and documents of any other shape.
 
-use std::fmt;
-use std::io::{BufReader, Read};
+mod dialect;
+mod fields;
+mod misp;
+mod pending;
+mod stix;
+mod typed;
+mod walk;
 
-use anyhow::{Result, anyhow, bail};
-use bloom_blocklist_core::counted::{put_counted, take_counted};
-use bloom_blocklist_core::entry::{MAX_LEN, parse_address};
-use bloom_blocklist_core::escape::{printable, quote};
-use itertools::Itertools;
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use std::cell::Cell;
+use std::io::{self, BufReader, Read};
 
+use anyhow::{Result, bail, ensure};
+use bloom_blocklist_core::escape::printable;
+use serde::de::{DeserializeSeed, IgnoredAny};
+
+use super::kind::UNSUPPORTED_KINDS_HINT;
+use super::output::{LineFormat, Output};
+use super::pairs::is_half_or_more;
+use super::summary::Cause;
 use super::text::is_comment;
-use super::{
-    ADDRESS_WORDS, Column, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, LineFormat, Output, has_word,
-    is_any_of, parse_field,
-};
+pub(super) use dialect::Dialect;
+use pending::Pending;
+use stix::Indicators;
+use walk::{Document, Shape, Walk};
 
-/// Texts wait here until their object has ended, since a later key may say that they are allows.
-#[derive(Default)]
+/// The parser holds a whole string in memory. MISP puts attachments in strings, so this is generous.
+const MAX_VALUE_LEN: usize = 32 << 20;
+
+/// What was found in a document.
 struct Found {
-    /// Each after a byte that says whether it is wanted.
-    texts: Vec<u8>,
-    /// The top-level key, if any, that says the document is an error report.
-    complaint: Option<String>,
-    /// Whether the document has anything in it but empty lists.
-    has_content: bool,
-    has_list: bool,
-    doubt: Option<String>,
+    pending: Pending,
+    shape: Shape,
 }
 
-impl Found {
-    fn push(&mut self, text: &str) {
-        put_counted(
-            &mut self.texts,
-            &[b"+", &text.as_bytes()[..text.len().min(3 * MAX_LEN + 1)]].concat(),
+/// The outer error refuses the list, and the inner one says that this text is not JSON.
+fn walk<'de>(
+    mut json: serde_json::Deserializer<impl serde_json::de::Read<'de>>,
+    dialect: Dialect,
+    indicators: &mut Indicators,
+    bytes_in_value: &Cell<usize>,
+    out: &mut Output<'_>,
+) -> Result<serde_json::Result<Found>> {
+    let mut document = Document {
+        dialect,
+        column: out.options.column_name()?,
+        out,
+        indicators,
+        bytes_in_value,
+        pending: Pending::default(),
+        shape: Shape::default(),
+    };
+    let walked = Walk::new(&mut document).deserialize(&mut json);
+    document.out.check()?;
+    Ok(walked.and_then(|_| json.end()).map(|()| Found {
+        pending: document.pending,
+        shape: document.shape,
+    }))
+}
+
+/// Reads a list that is one JSON document.
+pub(super) fn read_document(
+    input: impl Read,
+    dialect: Dialect,
+    out: &mut Output<'_>,
+) -> Result<()> {
+    let bytes_in_value = Cell::new(0);
+    let json = serde_json::Deserializer::from_reader(BufReader::new(ValueLimit {
+        input,
+        bytes_in_value: &bytes_in_value,
+    }));
+    let mut indicators = Indicators::default();
+    let Found { mut pending, shape } =
+        match walk(json, dialect, &mut indicators, &bytes_in_value, out)? {
+            Ok(found) => found,
+            Err(error) if error.is_io() => return Err(io::Error::from(error).into()),
+            Err(error) => bail!("bad JSON: {}", printable(&error.to_string())),
+        };
+    if let Some(key) = &shape.complaint {
+        // Some APIs put a "message" beside their rows when all is well.
+        ensure!(
+            key == "message" && shape.has_filled_list,
+            "it is a JSON error report, with a top-level {key:?}"
         );
     }
-
-    fn mark_as_contrary(&mut self, mut at: usize) {
-        while let Some(&[high, low]) = self.texts.get(at..at + 2) {
-            self.texts[at + 2] = b'-';
-            at += 2 + usize::from(u16::from_be_bytes([high, low]));
-        }
-    }
-
-    fn deliver(self, out: &mut Output<'_>) {
-        let mut rest = &self.texts[..];
-        while let Some([mark, text @ ..]) = take_counted(&mut rest) {
-            if *mark == b'+' {
-                out.entry(text)
-            } else {
-                out.skip_contrary(text)
-            }
-        }
-    }
-}
-
-struct Walk<'a> {
-    found: &'a mut Found,
-    column: Option<&'a str>,
-    contrary: &'static [&'static str],
-    /// The key that this value, or the array it is in, stands under.
-    key: Option<&'a str>,
-    depth: usize,
-}
-
-/// What a value turned out to be, as far as its parent cares.
-enum Seen {
-    Text(String),
-    Number(u64),
-    True,
-    /// Or zero.
-    False,
-    /// Null or empty.
-    Nothing,
-    /// An object that says the opposite of what the list is read for.
-    Contrary,
-    Something,
-}
-
-impl Walk<'_> {
-    fn inner<'b>(&'b mut self, key: Option<&'b str>) -> Walk<'b> {
-        Walk {
-            found: self.found,
-            column: self.column,
-            contrary: self.contrary,
-            key,
-            depth: self.depth + 1,
-        }
-    }
-
-    /// Takes the address among an object's own strings.
-    fn choose(&mut self, fields: &[(String, String)]) {
-        let length = fields.iter().find(|(key, text)| {
-            has_word(key.as_bytes(), LENGTH_WORDS)
-                && (text.parse::<u8>().is_ok() || text.starts_with("255."))
-        });
-        let whole = |text: &String| match length {
-            Some((_, length)) if parse_address(text.as_bytes()).is_some() => {
-                format!("{text}/{length}")
-            }
-            _ => text.clone(),
-        };
-        if let Some(column) = self.column {
-            return fields
-                .iter()
-                .filter(|(key, _)| key == column)
-                .for_each(|(_, text)| self.found.push(&whole(text)));
-        }
-        let named = |words| {
-            fields
-                .iter()
-                .find(|(key, text)| has_word(key.as_bytes(), words) && is_address(text))
-        };
-        if let (Some((_, first)), Some((_, last))) = (named(FIRST_WORDS), named(LAST_WORDS)) {
-            return self.found.push(&format!("{first}-{last}"));
-        }
-        let keyed = || {
-            fields.iter().filter(|field| {
-                has_word(field.0.as_bytes(), ADDRESS_WORDS) && Some(*field) != length
-            })
-        };
-        let addresses = keyed().filter(|(_, text)| is_address(text)).collect_vec();
-        if !addresses
-            .iter()
-            .map(|(_, text)| text.contains(':'))
-            .all_unique()
-        {
-            let keys = addresses
-                .iter()
-                .map(|(key, _)| quote(key.as_bytes()))
-                .join(", ");
-            self.found.doubt = Some(format!(
-                "it is not clear which key has the entries; set column to one of {keys}"
-            ));
-        }
-        // With no good address, one that only looks like it is passed on, to be reported.
-        let bad = keyed().find(|(_, text)| addresses.is_empty() && resembles_address(text));
-        addresses
-            .into_iter()
-            .chain(bad)
-            .for_each(|(_, text)| self.found.push(&whole(text)));
-    }
-}
-
-fn is_complaint(key: &str, value: &Seen) -> bool {
-    let is = |names| is_any_of(key.as_bytes(), names);
-    match value {
-        Seen::Nothing => false,
-        Seen::False => is(&["success", "ok"]),
-        Seen::Text(text) if is(&["status"]) => {
-            is_any_of(text.as_bytes(), &["error", "fail", "failed"])
-        }
-        _ => is(&["error", "errors", "message"]),
-    }
-}
-
-fn is_address(text: &str) -> bool {
-    parse_field(text.as_bytes()).is_some_and(|parsed| parsed.is_address())
-}
-
-fn resembles_address(text: &str) -> bool {
-    !text.is_empty() && parse_field(text.as_bytes()).is_none()
-}
-
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
-    type Value = Seen;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Seen, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Walk<'_> {
-    type Value = Seen;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Seen, E> {
-        Ok(Seen::Nothing)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Seen, E> {
-        Ok(if value { Seen::True } else { Seen::False })
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Seen, E> {
-        Ok(if value == 0 {
-            Seen::False
-        } else {
-            Seen::Number(value)
-        })
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<Seen, E> {
-        Ok(Seen::Something)
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<Seen, E> {
-        Ok(Seen::Something)
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Seen, E> {
-        Ok(if text.is_empty() {
-            Seen::Nothing
-        } else {
-            Seen::Text(text.to_owned())
-        })
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Seen, A::Error> {
-        let (key, mut seen) = (self.key, Seen::Nothing);
-        while let Some(item) = items.next_element_seed(self.inner(key))? {
-            (seen, self.found.has_list) = (Seen::Something, true);
-            let Seen::Text(text) = item else { continue };
-            let wanted = match (self.column, key) {
-                (_, None) => true,
-                (Some(column), Some(key)) => column == key,
-                (None, Some(key)) => {
-                    is_address(&text)
-                        || has_word(key.as_bytes(), ADDRESS_WORDS) && resembles_address(&text)
-                }
-            };
-            if wanted {
-                self.found.push(&text);
-            }
-        }
-        Ok(seen)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Seen, A::Error> {
-        let (start, mut fields, mut is_contrary) = (self.found.texts.len(), Vec::new(), false);
-        while let Some(key) = object.next_key::<String>()? {
-            let (value_start, is_entry) = (
-                self.found.texts.len(),
-                self.column.is_none() && is_address(&key),
-            );
-            let value = object.next_value_seed(self.inner(Some(&key)))?;
-            let says_contrary =
-                matches!(&value, Seen::Text(text) if is_any_of(text.as_bytes(), self.contrary));
-            let named_contrary =
-                has_word(key.as_bytes(), self.contrary) && self.column != Some(&key);
-            if is_entry {
-                self.found.texts.truncate(value_start);
-                self.found.push(&key);
-            }
-            if named_contrary
-                || is_entry && (says_contrary || matches!(value, Seen::False | Seen::Contrary))
-            {
-                self.found.mark_as_contrary(value_start);
-            }
-            let is_flag = matches!(value, Seen::True | Seen::Number(1));
-            is_contrary |= !is_entry && (says_contrary || named_contrary && is_flag);
-            self.found.has_content |= !matches!(value, Seen::Nothing);
-            if self.depth == 0 && is_complaint(&key, &value) {
-                self.found.complaint.get_or_insert(key.to_ascii_lowercase());
-            }
-            match value {
-                _ if is_entry || named_contrary => {}
-                Seen::Text(text) => fields.push((key, text)),
-                Seen::Number(number) if has_word(key.as_bytes(), LENGTH_WORDS) => {
-                    fields.push((key, number.to_string()))
-                }
-                _ => {}
-            }
-        }
-        self.choose(&fields);
-        if is_contrary {
-            self.found.mark_as_contrary(start);
-        }
-        Ok(if is_contrary {
-            Seen::Contrary
-        } else {
-            Seen::Something
-        })
-    }
-}
-
-fn walk<'de, R: serde_json::de::Read<'de>>(
-    mut json: serde_json::Deserializer<R>,
-    out: &Output<'_>,
-) -> Result<Found> {
-    let column = match &out.options.column {
-        Some(Column::Number(number)) => bail!("in JSON, column is the name of a key, not {number}"),
-        Some(Column::Name(name)) => Some(name.as_str()),
-        None => None,
-    };
-    let mut found = Found::default();
-    let walked = Walk {
-        found: &mut found,
-        column,
-        contrary: out.options.contrary_words(),
-        key: None,
-        depth: 0,
-    }
-    .deserialize(&mut json)
-    .and_then(|_| json.end());
-    walked.map_err(|error| match error.is_io() {
-        true => std::io::Error::from(error).into(),
-        false => anyhow!("bad JSON: {}", printable(&error.to_string())),
-    })?;
-    Ok(found)
-}
-
-pub fn read_document(input: impl Read, out: &mut Output<'_>) -> Result<()> {
-    let found = walk(
-        serde_json::Deserializer::from_reader(BufReader::new(input)),
-        out,
-    )?;
-    match (&found.doubt, &found.complaint) {
-        (_, Some(key)) if key != "message" || !found.has_list => {
-            bail!("it is a JSON error report, with a top-level {key:?}")
-        }
-        (Some(doubt), _) => bail!("{doubt}"),
-        _ if found.texts.is_empty() && (found.has_list || found.has_content) => {
-            bail!("no addresses were found in the JSON; set column to the key that has the entries")
-        }
-        _ => found.deliver(out),
-    }
+    let is_empty_list = !shape.has_filled_list && (shape.says_no_rows || !shape.has_values);
+    ensure!(
+        dialect != Dialect::Any || !pending.is_unused() || is_empty_list,
+        "no addresses were found in the JSON; set column to the key that has the entries; \
+         {UNSUPPORTED_KINDS_HINT}"
+    );
+    pending.send_all(out);
+    indicators.finish(out);
     Ok(())
 }
 
-pub struct LineReader;
+/// Fails when too much is read without the walk coming to a new value.
+struct ValueLimit<'a, R> {
+    input: R,
+    bytes_in_value: &'a Cell<usize>,
+}
+
+impl<R: Read> Read for ValueLimit<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.bytes_in_value.get() > MAX_VALUE_LEN {
+            return Err(io::Error::other(
+                "a value in the JSON is longer than the limit of 32 MiB",
+            ));
+        }
+        let count = self.input.read(buffer)?;
+        self.bytes_in_value.update(|bytes| bytes + count);
+        Ok(count)
+    }
+}
+
+/// Reads a list that has a JSON document on each line.
+pub(super) struct LineReader {
+    dialect: Dialect,
+    indicators: Indicators,
+}
+
+impl LineReader {
+    pub(super) fn new(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            indicators: Indicators::default(),
+        }
+    }
+}
 
 impl LineFormat for LineReader {
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
-        if !line.is_empty() && !is_comment(line) {
-            match walk(serde_json::Deserializer::from_slice(line), out) {
-                Ok(Found {
-                    doubt: Some(doubt), ..
-                }) => bail!("line {}: {doubt}", out.line),
-                Ok(found)
-                    if found.texts.is_empty()
-                        && memchr::memmem::find(line, b"\"metadata\"").is_none() =>
-                {
-                    out.skip(
-                        line,
-                        &"it has no address; set column to the key that has the entries",
-                    );
-                }
-                Ok(found) => found.deliver(out),
-                Err(error) => out.skip(line, &error),
+        if line.is_empty() || is_comment(line) {
+            return Ok(());
+        }
+        let json = serde_json::Deserializer::from_slice(line);
+        match walk(json, self.dialect, &mut self.indicators, &Cell::new(0), out)? {
+            Ok(mut found) if !found.pending.is_unused() => found.pending.send_all(out),
+            Ok(found) if found.shape.says_no_rows || self.dialect != Dialect::Any => {}
+            Ok(_) => {
+                let cause = "it has no address; set column to the key that has the entries";
+                out.skip(line, Cause::Unread(cause));
             }
+            Err(_) => out.skip(line, Cause::Unread("it is not valid JSON")),
         }
         Ok(())
     }
+
+    fn finish(self, out: &mut Output<'_>) -> Result<()> {
+        self.indicators.finish(out);
+        Ok(())
+    }
+}
+
+/// Whether a first line opens JSON, as `{` and `["` do, and `[2001:db8::1]` and `[banned]` do not.
+pub(super) fn opens_json(line: &[u8]) -> bool {
+    match line {
+        [b'[', rest @ ..] => rest
+            .trim_ascii_start()
+            .first()
+            .is_none_or(|next| b"\"{[]".contains(next)),
+        line => line.starts_with(b"{"),
+    }
+}
+
+/// Whether the lines are documents of their own, and not the rows of one that opens above them.
+pub(super) fn is_json_lines(lines: &[&[u8]]) -> bool {
+    let [first, _, ..] = lines else {
+        return false;
+    };
+    let opens_document = *first == b"{" || first.ends_with(b"[") || first.starts_with(b"[");
+    let objects = lines.iter().filter(|line| {
+        line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok()
+    });
+    !opens_document && is_half_or_more(objects.count(), lines.len())
 }

@@ -1,197 +1,364 @@
-//! nginx's own lists: `deny` lines, and `geo` blocks or the files that they include.
+//! nginx's own lists: `deny` lines, a `geo` block or a file that one includes, and a `map` block.
 
-use anyhow::{Result, ensure};
+mod map;
+mod syntax;
+mod value;
+
+use anyhow::{Result, bail, ensure};
+use bloom_blocklist_core::escape::quote;
 
 use super::exceptions::{FirstMatch, MostSpecific};
-use super::text::words;
-use super::{LineFormat, Output, clean, has_word, is_any_of, parse_field};
-use crate::model::Action;
+use super::field::{has_word, is_address, is_any_of, unquote};
+use super::marks::Mark;
+use super::options::Options;
+use super::output::{LineFormat, Output};
+use super::summary::Cause;
+use map::Subject;
+use syntax::tokens;
+pub(super) use syntax::{is_statement, opens_block};
+pub(super) use value::says_no;
+use value::says_yes;
 
 const MAX_DEPTH: usize = 64;
+const VARIABLES_SHOWN: usize = 20;
+/// The statements of `geo` and `map` that are neither entries nor worth a remark.
+const SETTINGS: &[&str] = &[
+    "ranges",
+    "hostnames",
+    "volatile",
+    "proxy",
+    "proxy_recursive",
+];
 
-#[derive(Default)]
+/// Which lines the user has asked for, with `column`.
+#[derive(PartialEq)]
+enum Selection {
+    /// The `deny` lines and the only `geo` block, where that leaves no doubt.
+    Unstated,
+    /// The `deny` and `allow` lines, wherever they stand.
+    AccessRules,
+    /// The `geo` or `map` block that sets this variable, which is written without its `$`.
+    Variable(String),
+}
+
+enum BlockKind {
+    /// The file itself, or a block such as `server`.
+    General,
+    /// A `location`, or a block inside one.
+    Location,
+    Geo,
+    /// A map that was asked for.
+    Map(Subject),
+    /// A block none of whose lines is taken. They are reported if there is a cause.
+    Ignored(Option<&'static str>),
+}
+
 struct Block {
-    /// Why no line in this block is an entry.
-    refusal: Option<&'static str>,
+    kind: BlockKind,
+    /// The variable that a `geo` or a `map` sets, quoted for messages.
+    variable: String,
     default: Option<Vec<u8>>,
     access: FirstMatch,
-    geo: MostSpecific,
+    /// The lines of a `geo`, once there is one.
+    geo: Option<MostSpecific>,
 }
 
-#[derive(Default)]
-pub struct Reader {
-    top: Block,
-    open: Vec<Block>,
-    /// The words of a line that ended without `;`, in case `{` starts the next.
-    opener: Vec<Vec<u8>>,
-}
+impl Block {
+    fn new(kind: BlockKind, variable: String) -> Self {
+        Self {
+            kind,
+            variable,
+            default: None,
+            access: FirstMatch::default(),
+            geo: None,
+        }
+    }
 
-impl LineFormat for Reader {
-    fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
-        let mut statement = Vec::new();
-        for token in tokens(line) {
-            match token {
-                b";" => self.statement(&std::mem::take(&mut statement), out),
-                b"{" => {
-                    let opener = std::mem::take(&mut self.opener);
-                    if statement.is_empty() {
-                        self.open(&opener.iter().map(Vec::as_slice).collect::<Vec<_>>(), out)?;
-                    } else {
-                        self.open(&std::mem::take(&mut statement), out)?;
-                    }
-                }
-                b"}" => {
-                    self.statement(&std::mem::take(&mut statement), out);
-                    self.open
-                        .pop()
-                        .into_iter()
-                        .for_each(|block| block.geo.finish(out));
-                }
-                word => statement.push(word),
+    fn finish(self, out: &mut Output<'_>) -> Result<()> {
+        let is_read = self.geo.is_some() || matches!(self.kind, BlockKind::Map(_));
+        if let Some(default) = &self.default
+            && says_yes(default, out)
+        {
+            ensure!(
+                !is_read,
+                "its default is {}, so it means everyone but those it lists, which entries cannot \
+                 say; list the exceptions in a file of their own, and read that as allows",
+                quote(default)
+            );
+            if matches!(self.kind, BlockKind::Geo) {
+                let cause = "a default for everyone is not an entry";
+                out.skip(
+                    &[b"default ", &default[..]].concat(),
+                    Cause::Unwanted(cause),
+                );
             }
         }
-        if statement
-            .first()
-            .is_some_and(|first| is_any_of(first, &["geo", "map"]))
-        {
-            self.opener = statement.iter().map(|word| word.to_vec()).collect();
-        } else {
-            self.statement(&statement, out);
+        if let Some(geo) = self.geo {
+            geo.finish(out);
         }
         Ok(())
     }
 
-    fn finish(self, out: &mut Output<'_>) {
-        self.open
-            .into_iter()
-            .chain([self.top])
-            .for_each(|block| block.geo.finish(out));
+    fn is_exception(&self, value: &[u8], out: &Output<'_>) -> bool {
+        says_no(value, out) || self.default.as_deref() == Some(unquote(value))
+    }
+}
+
+pub(super) struct Reader {
+    selection: Selection,
+    file: Block,
+    open: Vec<Block>,
+    /// The words of a line that ended without `;`, in case `{` starts the next.
+    opener: Vec<Vec<u8>>,
+    /// The first variables that blocks set, for messages.
+    variables: Vec<String>,
+    has_selected_block: bool,
+    /// The variable of the first `geo` that listed a network.
+    first_geo: Option<String>,
+}
+
+impl LineFormat for Reader {
+    fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
+        let mut words = Vec::new();
+        for token in tokens(line) {
+            match token {
+                b";" => self.statement(&words, out)?,
+                b"{" if words.is_empty() => {
+                    let opener = std::mem::take(&mut self.opener);
+                    let opener: Vec<_> = opener.iter().map(Vec::as_slice).collect();
+                    self.open_block(&opener, out)?;
+                }
+                b"{" => self.open_block(&words, out)?,
+                b"}" => {
+                    self.statement(&words, out)?;
+                    if let Some(block) = self.open.pop() {
+                        block.finish(out)?;
+                    }
+                }
+                word => {
+                    words.push(word);
+                    continue;
+                }
+            }
+            words.clear();
+        }
+        let may_open = ["geo", "map", "http", "server", "location", "limit_except"];
+        if words.first().is_some_and(|name| is_any_of(name, &may_open)) {
+            self.opener = words.iter().map(|word| word.to_vec()).collect();
+            return Ok(());
+        }
+        self.statement(&words, out)
+    }
+
+    fn finish(self, out: &mut Output<'_>) -> Result<()> {
+        ensure!(
+            self.open.is_empty(),
+            "a block is never closed, so the file may be cut short"
+        );
+        if let Selection::Variable(name) = &self.selection {
+            ensure!(
+                self.has_selected_block,
+                "no geo or map block sets {}; set column to \"deny\" for the deny lines, or to a \
+                 variable that the file sets: {}",
+                quote(format!("${name}").as_bytes()),
+                self.variables.join(", ")
+            );
+        }
+        self.file.finish(out)
     }
 }
 
 impl Reader {
-    pub fn is_in_block(&self) -> bool {
-        !self.open.is_empty() || !self.opener.is_empty()
+    pub(super) fn new(options: &Options) -> Result<Self> {
+        let selection = match options.column_name()? {
+            None => Selection::Unstated,
+            Some("deny" | "allow") => Selection::AccessRules,
+            Some(name) => Selection::Variable(name.trim_start_matches('$').to_owned()),
+        };
+        Ok(Self {
+            selection,
+            file: Block::new(BlockKind::General, "the lines at the top level".to_owned()),
+            open: Vec::new(),
+            opener: Vec::new(),
+            variables: Vec::new(),
+            has_selected_block: false,
+            first_geo: None,
+        })
     }
 
-    fn open(&mut self, words: &[&[u8]], out: &Output<'_>) -> Result<()> {
+    fn open_block(&mut self, words: &[&[u8]], out: &Output<'_>) -> Result<()> {
         ensure!(
             self.open.len() < MAX_DEPTH,
             "line {}: blocks are nested more than {MAX_DEPTH} deep",
             out.line
         );
-        let refusal = match words {
-            [name, ..] if is_any_of(name, &["map"]) => {
-                Some("a line of a map block is not an entry")
+        let parent = &self.open.last().unwrap_or(&self.file).kind;
+        let block = match words {
+            [name, .., variable] if is_any_of(name, &["geo", "map"]) => {
+                let kind = self.variable_block_kind(words, variable)?;
+                if self.variables.len() < VARIABLES_SHOWN {
+                    self.variables.push(quote(variable));
+                }
+                Block::new(kind, quote(variable))
             }
-            [name, .., variable]
-                if is_any_of(name, &["geo"])
-                    && has_word(variable, out.options.contrary_words())
-                    && out.options.format.is_none() =>
-            {
-                Some(
-                    "the name of its geo variable says the opposite; set format to \"nginx\" to read it anyway",
-                )
+            [name, ..] if is_any_of(name, &["location", "limit_except"]) => {
+                Block::new(BlockKind::Location, String::new())
             }
-            _ => None,
+            _ if matches!(parent, BlockKind::Location) => {
+                Block::new(BlockKind::Location, String::new())
+            }
+            _ => Block::new(BlockKind::General, String::new()),
         };
-        self.open.push(Block {
-            refusal,
-            ..Block::default()
-        });
+        self.open.push(block);
         Ok(())
     }
 
-    fn statement(&mut self, words: &[&[u8]], out: &mut Output<'_>) {
-        let block = self.open.last_mut().unwrap_or(&mut self.top);
-        match (words, block.refusal) {
-            ([], _) => {}
-            ([name, value], _) if is_any_of(name, &["default"]) => {
-                block.default = Some(clean(value).into_owned())
-            }
-            ([name], _)
-                if is_any_of(
-                    name,
-                    &["ranges", "hostnames", "volatile", "proxy_recursive"],
-                ) => {}
-            ([name, _], _) if is_any_of(name, &["include"]) => {
-                out.skip(
-                    &words.join(&b' '),
-                    &"an include is not followed; read that file as a feed of its own",
-                );
-            }
-            (_, Some(refusal)) => out.skip(&words.join(&b' '), &refusal),
-            ([name, network], _) if is_any_of(name, &["deny", "allow"]) => {
-                let wanted = !is_any_of(name, out.options.contrary_words());
-                if is_any_of(network, &["all", "unix:"]) {
-                    block.access.is_closed |= !wanted && is_any_of(network, &["all"]);
-                    out.skip(&words.join(&b' '), &"it names no network");
+    /// Decides whether a `geo` or a `map` block is read.
+    fn variable_block_kind(&mut self, words: &[&[u8]], variable: &[u8]) -> Result<BlockKind> {
+        let is_geo = is_any_of(words[0], &["geo"]);
+        let bare_name = variable.strip_prefix(b"$").unwrap_or(variable);
+        Ok(match &self.selection {
+            Selection::Variable(name) if is_any_of(bare_name, &[name]) => {
+                self.has_selected_block = true;
+                if is_geo {
+                    BlockKind::Geo
                 } else {
-                    block.access.add(network, wanted, out);
+                    BlockKind::Map(Subject::of(words[1])?)
                 }
             }
-            ([name, network], _) if is_any_of(name, &["delete"]) => {
-                block.geo.add(network, false, out)
-            }
-            ([network, value], _)
-                if network.first().is_some_and(|first| first.is_ascii_digit())
-                    || is_address(network) =>
-            {
-                let value = clean(value);
-                let passes = is_any_of(&value, &["", "0", "no", "off", "false"])
-                    || out.options.action == Action::Block
-                        && is_any_of(&value, &["ok", "good", "pass"])
-                    || is_any_of(&value, out.options.contrary_words())
-                    || block
-                        .default
-                        .as_ref()
-                        .is_some_and(|default| **default == *value && default != b"1");
-                block.geo.add(network, !passes, out);
-            }
-            _ => out.skip(
-                &words.join(&b' '),
-                &"it is neither a deny line nor a line of a geo block",
-            ),
-        }
+            Selection::Variable(_) | Selection::AccessRules => BlockKind::Ignored(None),
+            Selection::Unstated if !is_geo => BlockKind::Ignored(Some(
+                "it is in a map block; to read one, set column to the variable that it sets",
+            )),
+            Selection::Unstated => BlockKind::Geo,
+        })
     }
-}
 
-fn is_address(word: &[u8]) -> bool {
-    parse_field(word).is_some_and(|parsed| parsed.is_address())
-}
+    fn block(&mut self) -> &mut Block {
+        self.open.last_mut().unwrap_or(&mut self.file)
+    }
 
-/// Words, quoted strings and `;{}`, up to any comment.
-fn tokens(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        rest = rest.trim_ascii_start();
-        let len = match *rest.first()? {
-            b'#' => return None,
-            b';' | b'{' | b'}' => Some(1),
-            quote @ (b'"' | b'\'') => (1..rest.len())
-                .find(|&at| rest[at] == quote && rest[at - 1] != b'\\')
-                .map(|at| at + 1),
-            _ => rest
-                .iter()
-                .position(|byte| byte.is_ascii_whitespace() || b";{".contains(byte)),
+    fn statement(&mut self, words: &[&[u8]], out: &mut Output<'_>) -> Result<()> {
+        let Some(&name) = words.first() else {
+            return Ok(());
         };
-        rest.split_off(..len.unwrap_or(rest.len()))
-    })
-}
+        let selection = &self.selection;
+        let block = self.open.last_mut().unwrap_or(&mut self.file);
+        let skip =
+            |cause, out: &mut Output<'_>| out.skip(&words.join(&b' '), Cause::Unwanted(cause));
+        match (&block.kind, words) {
+            (BlockKind::Ignored(None), _) => {}
+            (BlockKind::General | BlockKind::Location, _)
+                if matches!(selection, Selection::Variable(_)) => {}
+            _ if is_any_of(name, SETTINGS) => {}
+            (_, [_, value]) if is_any_of(name, &["default"]) => {
+                block.default = Some(unquote(value).to_vec());
+            }
+            _ if is_any_of(name, &["include"]) => {
+                skip(
+                    "an include is not followed; read that file as a feed of its own",
+                    out,
+                );
+            }
+            (BlockKind::Ignored(Some(cause)), _) => skip(cause, out),
+            (BlockKind::Map(_), [key, value]) if block.is_exception(value, out) => {
+                out.skip_marked(key, Mark::Contrary);
+            }
+            (BlockKind::Map(subject), [key, _]) => subject.read_key(key, out),
+            (_, [_, client]) if is_any_of(name, &["deny", "allow"]) => {
+                self.access_rule(name, client, out)?;
+            }
+            _ if *selection == Selection::AccessRules => {}
+            (_, [_, network]) if is_any_of(name, &["delete"]) => {
+                self.geo_line(network, b"0", out)?;
+            }
+            (_, [network, value]) if name[0].is_ascii_digit() || is_address(network) => {
+                self.geo_line(network, value, out)?;
+            }
+            _ => skip("it is neither a deny line nor a line of a geo block", out),
+        }
+        Ok(())
+    }
 
-/// Two words and a semicolon, with no more text but further statements or a comment.
-pub fn is_statement(line: &[u8]) -> bool {
-    let tokens: Vec<_> = tokens(line).collect();
-    let bare_value = |value: &[u8]| !value.iter().any(|byte| b",|".contains(byte));
-    matches!(tokens[..], [_, value, b";", ..] if value != b";" && bare_value(value))
-        && tokens
-            .chunks(3)
-            .all(|statement| matches!(statement, [_, _, b";"]))
-}
+    fn access_rule(&mut self, name: &[u8], client: &[u8], out: &mut Output<'_>) -> Result<()> {
+        let is_wanted = !is_any_of(name, out.marks.contrary_words());
+        let is_unstated = self.selection == Selection::Unstated;
+        let block = self.block();
+        if is_any_of(client, &["all", "unix:"]) {
+            if !is_wanted && is_any_of(client, &["all"]) {
+                block.access.close();
+            }
+            out.skip(
+                &[name, client].join(&b' '),
+                Cause::Unwanted("it names no network"),
+            );
+        } else if !is_wanted {
+            block.access.add_exception(client, out);
+        } else if is_unstated && matches!(block.kind, BlockKind::Location) {
+            bail!(
+                "line {}: the rule is inside a location, and as an entry it would hold everywhere; \
+                 set column to {} if that is meant",
+                out.line,
+                quote(&name.to_ascii_lowercase())
+            );
+        } else {
+            block.access.add(client, out);
+        }
+        Ok(())
+    }
 
-pub fn opens_list_block(line: &[u8]) -> bool {
-    let mut words = words(line);
-    words
-        .next()
-        .is_some_and(|name| is_any_of(name, &["geo", "map"]))
-        && words.any(|word| word.starts_with(b"$"))
+    fn geo_line(&mut self, network: &[u8], value: &[u8], out: &mut Output<'_>) -> Result<()> {
+        if self.selection == Selection::Unstated {
+            self.ensure_only_geo()?;
+            self.ensure_yes_or_no(value, out)?;
+            let variable = &self.block().variable;
+            ensure!(
+                out.options.format.is_some()
+                    || !has_word(variable.as_bytes(), out.marks.contrary_words()),
+                "the name of its geo variable says the opposite; set column to {variable} to read \
+                 it anyway"
+            );
+        }
+        let block = self.block();
+        let is_exception = block.is_exception(value, out);
+        let geo = block.geo.get_or_insert_with(|| MostSpecific::new(out));
+        if is_exception {
+            geo.add_exception(network, out);
+        } else {
+            geo.add(network, out);
+        }
+        Ok(())
+    }
+
+    /// Two blocks may be the office and the banned, and nothing says which is which.
+    fn ensure_only_geo(&mut self) -> Result<()> {
+        let block = self.open.last().unwrap_or(&self.file);
+        if block.geo.is_none()
+            && let Some(first) = self.first_geo.replace(block.variable.clone())
+        {
+            bail!(
+                "it has two geo blocks, {first} and {}; set column to the variable of the one to read",
+                block.variable
+            );
+        }
+        Ok(())
+    }
+
+    /// Other values, such as countries or rate classes, do not say who is to be blocked.
+    fn ensure_yes_or_no(&self, value: &[u8], out: &Output<'_>) -> Result<()> {
+        let is_stated = self.open.is_empty() && out.options.format.is_some();
+        if is_stated || says_yes(value, out) || says_no(value, out) {
+            return Ok(());
+        }
+        let setting = match self.open.last() {
+            Some(block) => format!("column to {}", block.variable),
+            None => "format to \"nginx\"".to_owned(),
+        };
+        bail!(
+            "line {}: the geo value {} is neither a yes nor a no; set {setting} to take every \
+             network whose value is not 0, empty or the default",
+            out.line,
+            quote(value)
+        )
+    }
 }

@@ -1,145 +1,229 @@
-//! Recognising a list's format from its first lines.
+//! Choosing one reading for a whole list, from its first lines.
+
+use std::fmt;
+use std::net::IpAddr;
 
 use anyhow::{Result, bail, ensure};
-use bloom_blocklist_core::entry::{Parsed, parse_address};
 use itertools::Itertools;
-use serde::de::IgnoredAny;
 
-use super::text::{is_comment, trim, words};
-use super::{Format, Options, is_any_of, lines, nginx, parse_field, table};
+use super::json::{self, Dialect};
+use super::options::{Format, Options};
+use super::pairs::{Pairs, is_half_or_more};
+use super::text::{is_comment, starts_with_ignoring_case, trim};
+use super::{adblock, apache, hosts, ipset, nginx, plain, table};
 
-pub const SAMPLE_BYTES: usize = 256 << 10;
-const SAMPLE_LINES: usize = 500;
+/// How much of a list is looked at.
+pub(super) const HEAD_BYTES: usize = 256 << 10;
+const DATA_LINES: usize = 500;
 
-pub enum Reading {
-    Lines(Box<lines::Reader>),
-    Table(table::Reader),
+/// A format, with all that was worked out about this list in it.
+pub(super) enum Reading {
+    /// A table with no rows.
+    HeaderOnly,
+    Plain(Pairs),
+    P2p,
+    /// A hosts file, with the sink of its own if it has one.
+    Hosts(Option<IpAddr>),
+    Adblock,
+    Ipset,
+    Table(Box<table::Reader>),
     Nginx,
-    Json,
-    JsonLines,
+    Apache,
+    Json(Dialect),
+    JsonLines(Dialect),
 }
 
-pub fn choose(sample: &[u8], options: &Options) -> Result<Reading> {
+impl Reading {
+    pub(super) fn states_kinds(&self) -> bool {
+        matches!(self, Self::Json(dialect) | Self::JsonLines(dialect) if *dialect != Dialect::Any)
+    }
+}
+
+/// A feed stores this text, to notice when its publisher's edit changes the reading.
+impl fmt::Display for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let format = match self {
+            Self::Table(reader) => return write!(f, "{}, {reader}", Format::Csv),
+            Self::HeaderOnly => Format::Csv,
+            Self::Plain(Pairs::Ranges) => Format::Ranges,
+            Self::Plain(_) => Format::List,
+            Self::P2p => Format::P2p,
+            Self::Hosts(_) => Format::Hosts,
+            Self::Adblock => Format::Adblock,
+            Self::Ipset => Format::Ipset,
+            Self::Nginx => Format::Nginx,
+            Self::Apache => Format::Apache,
+            Self::Json(dialect) | Self::JsonLines(dialect) => match dialect {
+                Dialect::Any => Format::Json,
+                Dialect::Misp => Format::Misp,
+                Dialect::Stix => Format::Stix,
+            },
+        };
+        format.fmt(f)
+    }
+}
+
+/// Chooses how to read the list that starts with these bytes, or refuses it.
+pub(super) fn choose(bytes: &[u8], options: &Options) -> Result<Reading> {
     ensure!(
-        memchr::memchr_iter(0, sample).count() <= 2 + sample.len() / 1000,
-        "it is not text; unpack an archive first (gzip is read as it is), and save UTF-16 with its byte-order mark"
+        is_text(bytes),
+        "it is not text; unpack an archive first (gzip and zip are read as they are), and save \
+         UTF-16 with its byte-order mark"
     );
-    let mut all: Vec<_> = sample
-        .split(|byte| b"\r\n".contains(byte))
-        .map(trim)
-        .filter(|line| !line.is_empty())
-        .collect();
-    if sample.len() == SAMPLE_BYTES && all.len() > 1 {
-        all.pop();
-    }
-    let data: Vec<_> = all
-        .iter()
-        .copied()
-        .filter(|line| !is_comment(line))
-        .take(SAMPLE_LINES)
-        .collect();
-    ensure!(!is_web_page(&data), "it is a web page or XML, not a list");
+    let head = Head::new(bytes);
+    ensure!(!head.is_web_page(), "it is a web page or XML, not a list");
 
-    let format = options.format.or_else(|| recognise(&all, &data));
-    if let None | Some(Format::Csv) = format
-        && let Some(reader) = table::recognise(&all, options)?
-    {
-        return Ok(Reading::Table(reader));
-    }
-    let sink = shared_sink(&data);
-    Ok(match format {
-        Some(Format::Json) if is_json_lines(&data) => Reading::JsonLines,
-        Some(Format::Json) => Reading::Json,
-        Some(Format::Nginx) => Reading::Nginx,
-        None if sink.is_some() => {
-            bail!(
-                "every line has the same address and then a name; set format to \"hosts\" for the names, or \"list\" for the address"
-            )
+    let format = options.format.or_else(|| head.recognise());
+    if let None | Some(Format::Csv) = format {
+        if bytes.len() < HEAD_BYTES && matches!(head.data[..], [line] if table::is_header(line)) {
+            return Ok(Reading::HeaderOnly);
         }
-        format => Reading::Lines(Box::new(lines::Reader::new(
-            format.unwrap_or(Format::List),
-            sink,
-        ))),
+        if let Some(reader) = table::recognise(&head.lines, options)? {
+            return Ok(Reading::Table(Box::new(reader)));
+        }
+    }
+    let json = |dialect| {
+        if json::is_json_lines(&head.data) {
+            Reading::JsonLines(dialect)
+        } else {
+            Reading::Json(dialect)
+        }
+    };
+    Ok(match format {
+        None if options.column.is_none() && head.shared_sink().is_some() => bail!(
+            "every line has the same address and then a name; set format to \"hosts\" for the \
+             names, or \"list\" for the address"
+        ),
+        None | Some(Format::List | Format::Csv) => {
+            Reading::Plain(plain::recognise_pairs(&head.data))
+        }
+        Some(Format::Ranges) => Reading::Plain(Pairs::Ranges),
+        Some(Format::P2p) => Reading::P2p,
+        Some(Format::Hosts) => Reading::Hosts(head.shared_sink()),
+        Some(Format::Adblock) => Reading::Adblock,
+        Some(Format::Ipset) => Reading::Ipset,
+        Some(Format::Nginx) => Reading::Nginx,
+        Some(Format::Apache) => Reading::Apache,
+        Some(Format::Json) => json(Dialect::recognise(bytes)),
+        Some(Format::Misp) => json(Dialect::Misp),
+        Some(Format::Stix) => json(Dialect::Stix),
     })
 }
 
-fn is_web_page(data: &[&[u8]]) -> bool {
-    let starts = |line: &[u8], tag: &str| {
-        line.get(..tag.len())
-            .is_some_and(|head| head.eq_ignore_ascii_case(tag.as_bytes()))
-    };
-    data.first().is_some_and(|first| {
-        ["<!doctype", "<html", "<?xml", "<head", "<body", "<!--"]
+/// Text has no zero bytes, but for a stray one here and there.
+fn is_text(bytes: &[u8]) -> bool {
+    memchr::memchr_iter(0, bytes).count() <= 2 + bytes.len() / 1000
+}
+
+/// The first lines of a list, trimmed.
+struct Head<'a> {
+    /// All that are not empty.
+    lines: Vec<&'a [u8]>,
+    /// The first of them that are not comments.
+    data: Vec<&'a [u8]>,
+}
+
+impl<'a> Head<'a> {
+    fn new(bytes: &'a [u8]) -> Self {
+        let mut lines = bytes
+            .split(|byte| b"\r\n".contains(byte))
+            .map(trim)
+            .filter(|line| !line.is_empty())
+            .collect_vec();
+        let last_is_cut_short = bytes.len() == HEAD_BYTES && lines.len() > 1;
+        if last_is_cut_short {
+            lines.pop();
+        }
+        let data = lines.iter().copied().filter(|line| !is_comment(line));
+        let data = data.take(DATA_LINES).collect();
+        Self { lines, data }
+    }
+
+    fn count(&self, test: impl Fn(&[u8]) -> bool) -> usize {
+        self.data.iter().filter(|line| test(line)).count()
+    }
+
+    fn has(&self, test: impl Fn(&[u8]) -> bool) -> bool {
+        self.data.iter().any(|line| test(line))
+    }
+
+    fn is_mostly(&self, test: impl Fn(&[u8]) -> bool) -> bool {
+        is_half_or_more(self.count(test), self.data.len())
+    }
+
+    /// The format, unless it is a plain list or a table.
+    fn recognise(&self) -> Option<Format> {
+        let first = self.data.first()?;
+        if self.is_adblock() {
+            Some(Format::Adblock)
+        } else if json::opens_json(first) || self.is_mostly(|line| line.starts_with(b"{\"")) {
+            Some(Format::Json)
+        } else if self.is_apache() {
+            Some(Format::Apache)
+        } else if self.is_mostly(nginx::is_statement) || self.has(nginx::opens_block) {
+            Some(Format::Nginx)
+        } else if self.is_hosts() {
+            Some(Format::Hosts)
+        } else if self.is_mostly(|line| plain::labelled_range(line).is_some()) {
+            Some(Format::P2p)
+        } else if self.is_mostly(ipset::is_command) {
+            Some(Format::Ipset)
+        } else {
+            None
+        }
+    }
+
+    fn is_web_page(&self) -> bool {
+        let (Some(first), Some(last)) = (self.data.first(), self.data.last()) else {
+            return false;
+        };
+        let tags = ["<!doctype", "<html", "<?xml", "<head", "<body", "<!--"];
+        let is_within_tags = first.starts_with(b"<") && last.ends_with(b">");
+        tags.iter().any(|tag| starts_with_ignoring_case(first, tag))
+            || is_within_tags && !self.is_apache()
+    }
+
+    /// Rules may be few among other directives, but a list of entries with one pasted in is no
+    /// configuration.
+    fn is_apache(&self) -> bool {
+        self.has(apache::is_rule) && !self.is_mostly(plain::starts_with_entry)
+    }
+
+    /// It says so with `[Adblock Plus 2.0]`, has rules under a comment such as `! Title: x`, or
+    /// over a quarter of its lines are rules such as `||evil.example^`.
+    fn is_adblock(&self) -> bool {
+        let has_line = |start| {
+            self.lines
+                .iter()
+                .any(|line| starts_with_ignoring_case(line, start))
+        };
+        let rules = self.count(adblock::is_request_rule);
+        // Read as a plain list, the pattern `/banner/` would block a path.
+        let has_patterns = || self.has(|line| line.starts_with(b"/"));
+        has_line("[adblock")
+            || rules * 4 > self.data.len()
+            || has_line("! ") && rules > 0
+            || has_line("! title:") && has_patterns()
+    }
+
+    /// Some lines are such as `0.0.0.0 evil.example`, and most are an address and a name.
+    fn is_hosts(&self) -> bool {
+        self.has(hosts::is_hosts_line)
+            && self.is_mostly(|line| {
+                hosts::is_hosts_line(line) || hosts::address_before_name(line).is_some()
+            })
+    }
+
+    /// The address of a hosts file that sends most names to a server of its own.
+    fn shared_sink(&self) -> Option<IpAddr> {
+        let addresses = self
+            .data
             .iter()
-            .any(|tag| starts(first, tag))
-            || first.starts_with(b"<") && data.last().is_some_and(|last| last.ends_with(b">"))
-    })
-}
-
-fn recognise(all: &[&[u8]], data: &[&[u8]]) -> Option<Format> {
-    let first = *data.first()?;
-    let count = |test: &dyn Fn(&[u8]) -> bool| data.iter().filter(|line| test(line)).count();
-    let most = |test: &dyn Fn(&[u8]) -> bool| count(test) * 2 >= data.len();
-
-    let rules = count(&lines::is_adblock_rule);
-    let titled = all
-        .iter()
-        .any(|line| line.to_ascii_lowercase().starts_with(b"! title:"));
-    let has_pattern = |line: &[u8]| titled && line.starts_with(b"/");
-    let adblock_header = all.iter().any(|line| line.starts_with(b"! "));
-    if first.to_ascii_lowercase().starts_with(b"[adblock")
-        || rules * 4 > data.len()
-        || adblock_header && count(&has_pattern) + rules > 0
-    {
-        Some(Format::Adblock)
-    } else if opens_json(first) || most(&|line| line.starts_with(b"{\"")) {
-        Some(Format::Json)
-    } else if most(&nginx::is_statement) || data.iter().any(|line| nginx::opens_list_block(line)) {
-        Some(Format::Nginx)
-    } else if most(&lines::is_hosts_line) {
-        Some(Format::Hosts)
-    } else if most(&|line| lines::labelled_range(line).is_some()) {
-        Some(Format::P2p)
-    } else if most(&|line| {
-        words(line)
-            .next()
-            .is_some_and(|word| is_any_of(word, &["add", "create"]))
-    }) {
-        Some(Format::Ipset)
-    } else {
-        None
+            .filter_map(|line| hosts::address_before_name(line));
+        let (sink, count) = addresses
+            .counts()
+            .into_iter()
+            .max_by_key(|&(_, count)| count)?;
+        (count * 2 > self.data.len()).then_some(sink)
     }
-}
-
-/// Not `[2001:db8::1]`, nor a heading such as `[banned]`.
-fn opens_json(line: &[u8]) -> bool {
-    match line {
-        [b'[', rest @ ..] => rest
-            .trim_ascii_start()
-            .first()
-            .is_none_or(|next| b"\"{[]".contains(next)),
-        line => line.starts_with(b"{"),
-    }
-}
-
-fn is_json_lines(data: &[&[u8]]) -> bool {
-    let is_value = |line: &&&[u8]| {
-        line.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(line).is_ok()
-    };
-    // A document with one object on each line still opens with a bracket, or with an unclosed brace.
-    let opens_document =
-        |line: &[u8]| line == b"{" || line.ends_with(b"[") || line.starts_with(b"[");
-    data.len() > 1
-        && !opens_document(data[0])
-        && data.iter().filter(is_value).count() * 2 >= data.len()
-}
-
-/// The address of a hosts file that sends every name to a server of its own.
-fn shared_sink(data: &[&[u8]]) -> Option<std::net::IpAddr> {
-    let sinks = data.iter().filter_map(|line| {
-        let (address, name) = words(line).next_tuple()?;
-        parse_address(address).filter(|_| matches!(parse_field(name), Some(Parsed::Url(_))))
-    });
-    let (sink, count) = sinks.counts().into_iter().max_by_key(|&(_, count)| count)?;
-    (count >= 2 && count * 2 > data.len()).then_some(sink)
 }

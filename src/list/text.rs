@@ -1,67 +1,30 @@
 //! From bytes to lines of text.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use anyhow::Result;
-use itertools::Either;
 
-pub const MAX_LINE_LEN: usize = 1 << 20;
+pub(super) const MAX_LINE_LEN: usize = 1 << 20;
 
 /// UTF-8, whatever byte-order mark the input starts with.
-pub fn decode(input: impl Read) -> impl Read {
+pub(crate) fn decode(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
         .build(input)
 }
 
-pub fn unpack(input: impl Read) -> io::Result<impl Read> {
-    let mut input = BufReader::new(input);
-    Ok(match input.fill_buf()? {
-        [0x1f, 0x8b, ..] => Either::Left(flate2::bufread::MultiGzDecoder::new(input)),
-        _ => Either::Right(input),
-    })
-}
-
-/// Fails, where [`Read::take`] would end as if the input were whole.
-pub struct Limited<R> {
-    input: R,
-    limit: u64,
-    read: u64,
-}
-
-impl<R> Limited<R> {
-    pub fn new(input: R, limit: u64) -> Self {
-        Self {
-            input,
-            limit,
-            read: 0,
-        }
-    }
-}
-
-impl<R: Read> Read for Limited<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        self.read += count as u64;
-        if self.read > self.limit {
-            let limit = bytesize::ByteSize::b(self.limit);
-            return Err(io::Error::other(format!(
-                "it is larger than {limit} unpacked; raise max_size if that is right"
-            )));
-        }
-        Ok(count)
-    }
-}
-
 /// Visits each line with its number. Lines end with LF, CRLF or CR. Of one that is longer than
 /// [`MAX_LINE_LEN`], only a little more than that is kept.
-pub fn for_each_line(
+pub(crate) fn for_each_line(
     input: impl Read,
     mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, input);
-    let (mut number, mut carried, mut after_cr) = (0, Vec::new(), false);
+    let mut number = 0;
+    // The start of a line that goes on in the next buffer.
+    let mut carried = Vec::new();
+    let mut after_cr = false;
     loop {
         let buffer = input.fill_buf()?;
         if buffer.is_empty() {
@@ -83,7 +46,8 @@ pub fn for_each_line(
                 visit(number, line)?;
             }
             carried.clear();
-            (start, after_cr) = (end + 1, buffer[end] == b'\r');
+            start = end + 1;
+            after_cr = buffer[end] == b'\r';
         }
         if carried.len() <= MAX_LINE_LEN {
             carried.extend_from_slice(&buffer[start..]);
@@ -93,9 +57,9 @@ pub fn for_each_line(
     }
 }
 
-/// Also of what pasting and joining files leave behind: no-break spaces and byte-order marks.
+/// Trims white space, and the no-break spaces and byte-order marks that pasting leaves behind.
 #[inline]
-pub fn trim(text: &[u8]) -> &[u8] {
+pub(super) fn trim(text: &[u8]) -> &[u8] {
     let text = text.trim_ascii();
     if text.first().is_none_or(u8::is_ascii) && text.last().is_none_or(u8::is_ascii) {
         return text;
@@ -104,11 +68,27 @@ pub fn trim(text: &[u8]) -> &[u8] {
     str::from_utf8(text).map_or(text, |text| text.trim_matches(is_blank).as_bytes())
 }
 
-pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     line.split(u8::is_ascii_whitespace)
         .filter(|word| !word.is_empty())
 }
 
-pub fn is_comment(line: &[u8]) -> bool {
+pub(super) fn is_comment(line: &[u8]) -> bool {
     matches!(line, [b'#' | b';' | b'!', ..] | [b'/', b'/', ..])
+}
+
+/// Whether a line holds nothing: it is a comment, is empty, or is a spreadsheet's row of empty cells.
+#[inline]
+pub(super) fn is_filler(line: &[u8]) -> bool {
+    is_comment(line) || line.iter().all(|byte| b",;\"\t |".contains(byte))
+}
+
+/// The text before the first `separator`, or all of it.
+pub(super) fn before(text: &[u8], separator: u8) -> &[u8] {
+    &text[..memchr::memchr(separator, text).unwrap_or(text.len())]
+}
+
+pub(super) fn starts_with_ignoring_case(text: &[u8], prefix: &str) -> bool {
+    text.get(..prefix.len())
+        .is_some_and(|head| head.eq_ignore_ascii_case(prefix.as_bytes()))
 }

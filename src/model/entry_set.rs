@@ -5,5 +5,5 @@ mod builder;
 mod sorted;
 
 pub use batch::Batch;
-pub use builder::EntrySetBuilder;
+pub use builder::{EntrySetBuilder, OverBudget};
 pub use sorted::EntrySet;

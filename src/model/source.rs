@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use feed_state::FeedState;
+pub use feed_state::{Attempt, FeedState};
 pub use kafka_state::{DailyDigest, Fingerprint, KafkaState, Offsets};
 
 pub type Sources = BTreeMap<String, Source>;

@@ -10,6 +10,7 @@ use crate::store::Transaction;
 /// The sources that are kept from `old`, and empty ones for what the settings add.
 pub(super) fn configured_sources(old: &Sources, config: &ZoneConfig) -> Result<Sources> {
     let mut sources = old.clone();
+    follow_renamed_feeds(&mut sources, config);
     sources.retain(|name, source| match source.kind {
         SourceKind::Command => !is_disused(source),
         SourceKind::Feed(_) => config.feeds.contains_key(name),
@@ -42,6 +43,24 @@ pub(super) fn configured_sources(old: &Sources, config: &ZoneConfig) -> Result<S
         );
     }
     Ok(sources)
+}
+
+/// Moves each feed that is configured under a new name to that name, with its entries.
+fn follow_renamed_feeds(sources: &mut Sources, config: &ZoneConfig) {
+    for (name, feed) in &config.feeds {
+        if sources.contains_key(name) {
+            continue;
+        }
+        let is_its_old_self = |old_name: &String, source: &mut Source| {
+            !config.feeds.contains_key(old_name)
+                && matches!(&source.kind, SourceKind::Feed(state) if state.origin == feed.origin())
+        };
+        let renamed = sources.extract_if(.., is_its_old_self).next();
+        if let Some((_, mut source)) = renamed {
+            source.name.clone_from(name);
+            sources.insert(name.clone(), source);
+        }
+    }
 }
 
 /// The sources of `old` whose entries have no place in `new`.

@@ -3,144 +3,224 @@
 //! Looking at the path finds every kind of change: a rename, a moved link, a network file system.
 //! inotify adds the one thing that looking cannot tell, that a writer has paused with the file open.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bloom_blocklist_core::file_id::FileId;
-use notify::event::{AccessKind, AccessMode, EventKind, ModifyKind};
-use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use xxhash_rust::xxh3::Xxh3;
 
-pub const STILL_OPEN: &str =
-    "it is still being written; close it, or run refresh --force to read it as it is";
+use super::writers::Writers;
+
+/// How long a file must be still before it is read.
 const SETTLING: Duration = Duration::from_millis(300);
+/// How long a file that only grows may keep changing before it is read anyway.
+const GROWTH_DELAY: Duration = Duration::from_millis(600);
+/// How long a file may stay unread before that is an error.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-type Version = Option<(FileId, u64, i64, i64)>;
+#[derive(Debug, thiserror::Error)]
+#[error("it is still being written; close it, or run refresh --force to read it as it is")]
+pub(super) struct StillOpen;
 
-fn version(path: &Path) -> Version {
-    let metadata = fs::metadata(path).ok()?;
-    Some((
-        FileId::of(&metadata),
-        metadata.len(),
-        metadata.ctime(),
-        metadata.ctime_nsec(),
-    ))
+/// What changes whenever a file does.
+#[derive(Clone, Copy, PartialEq)]
+struct Version {
+    id: FileId,
+    len: u64,
+    changed_at: [i64; 2],
 }
 
-pub struct Watch {
+impl Version {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            id: FileId::of(metadata),
+            len: metadata.len(),
+            changed_at: [metadata.ctime(), metadata.ctime_nsec()],
+        }
+    }
+
+    fn at(path: &Path) -> Option<Self> {
+        Some(Self::of(&fs::metadata(path).ok()?))
+    }
+}
+
+/// The first bytes of a file, as they were read.
+#[derive(Clone, Copy, PartialEq)]
+struct Prefix {
+    len: u64,
+    hash: u64,
+    ends_line: bool,
+}
+
+impl Prefix {
+    /// Whether the file still starts with these bytes.
+    fn is_in(self, mut file: &File) -> bool {
+        file.rewind().is_ok() && PrefixReader::new(file, self.len).finish().ok() == Some(self)
+    }
+}
+
+/// Reads a file up to a length, and hashes what it reads.
+struct PrefixReader<'a> {
+    input: io::Take<&'a File>,
+    len: u64,
+    hasher: Xxh3,
+    ends_line: bool,
+}
+
+impl<'a> PrefixReader<'a> {
+    fn new(file: &'a File, len: u64) -> Self {
+        Self {
+            input: file.take(len),
+            len: 0,
+            hasher: Xxh3::new(),
+            ends_line: true,
+        }
+    }
+
+    fn finish(mut self) -> io::Result<Prefix> {
+        io::copy(&mut self, &mut io::sink())?;
+        Ok(Prefix {
+            len: self.len,
+            hash: self.hasher.digest(),
+            ends_line: self.ends_line,
+        })
+    }
+}
+
+impl Read for PrefixReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.len += count as u64;
+        self.hasher.update(&buffer[..count]);
+        if let Some(last) = buffer[..count].last() {
+            self.ends_line = b"\r\n".contains(last);
+        }
+        Ok(count)
+    }
+}
+
+/// One feed's view of its file.
+pub(super) struct Watch {
     path: PathBuf,
-    seen: Version,
+    writers: Writers,
+    /// None while the file is missing.
+    seen: Option<Version>,
     seen_at: Instant,
+    /// Whether the last change made the file longer.
+    has_grown: bool,
     /// Since when there has been content that was not read.
     unread_since: Option<Instant>,
-    open_for_writing: Arc<AtomicBool>,
-    /// With the file that the path led to, and its directory.
-    inotify: Option<(RecommendedWatcher, PathBuf, FileId)>,
+    /// What was last read, for as long as the file is believed to start with it.
+    last_read: Option<Prefix>,
 }
 
 impl Watch {
-    pub const INTERVAL: Duration = Duration::from_millis(100);
+    /// How often the path is looked at.
+    pub(super) const INTERVAL: Duration = Duration::from_millis(100);
 
-    pub fn new(path: &Path) -> Self {
+    pub(super) fn new(path: &Path) -> Self {
         let now = Instant::now();
-        let mut watch = Self {
+        Self {
             path: path.to_owned(),
-            seen: version(path),
+            writers: Writers::of(path),
+            seen: Version::at(path),
             seen_at: now,
+            has_grown: true,
             unread_since: Some(now),
-            open_for_writing: Arc::default(),
-            inotify: None,
-        };
-        watch.listen();
-        watch
-    }
-
-    fn listen(&mut self) -> Option<()> {
-        let target = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
-        let dir = FileId::at(target.parent()?).ok()?;
-        if self
-            .inotify
-            .as_ref()
-            .is_some_and(|(_, old_target, old_dir)| (old_target, *old_dir) == (&target, dir))
-        {
-            return Some(());
+            last_read: None,
         }
-        self.open_for_writing = Arc::default();
-        let (open, file) = (self.open_for_writing.clone(), target.clone());
-        let on_event = move |event: notify::Result<notify::Event>| match event {
-            Ok(event) if event.paths.contains(&file) => match event.kind {
-                EventKind::Modify(ModifyKind::Data(_)) => open.store(true, SeqCst),
-                EventKind::Access(AccessKind::Close(AccessMode::Write))
-                | EventKind::Modify(ModifyKind::Name(_))
-                | EventKind::Remove(_) => open.store(false, SeqCst),
-                _ => {}
-            },
-            Ok(event) if event.need_rescan() => open.store(false, SeqCst),
-            _ => {}
-        };
-        let watcher = notify::recommended_watcher(on_event).and_then(|mut watcher| {
-            watcher
-                .watch(
-                    target.parent().unwrap_or(&target),
-                    RecursiveMode::NonRecursive,
-                )
-                .map(|()| watcher)
-        });
-        let watcher = watcher.map_err(|error| {
-            log::warn!(
-                "cannot watch {} for unfinished writes: {error}",
-                target.display()
-            )
-        });
-        self.inotify = Some((watcher.ok()?, target, dir));
-        Some(())
     }
 
     fn look(&mut self) {
-        let version = version(&self.path);
+        let version = Version::at(&self.path);
         if version != self.seen {
-            (self.seen, self.seen_at) = (version, Instant::now());
+            let len = |version: Option<Version>| version.map(|version| version.len);
+            self.has_grown = len(version) > len(self.seen);
+            self.seen = version;
+            self.seen_at = Instant::now();
             self.unread_since.get_or_insert(self.seen_at);
-            self.listen();
+            self.writers.follow(&self.path);
         }
     }
 
+    fn is_settled(&self) -> bool {
+        self.seen_at.elapsed() >= SETTLING
+    }
+
+    /// truncate(2) changes a file without opening it, so no close will follow.
+    fn is_being_written(&self) -> bool {
+        self.writers.has_unclosed_write() && (self.has_grown || self.writers.is_open())
+    }
+
     /// Whether there is unread content that nobody is still writing.
-    pub fn has_settled(&mut self) -> bool {
+    pub(super) fn has_new_content(&mut self) -> bool {
         self.look();
-        self.is_unsettled()
-            && self.seen_at.elapsed() >= SETTLING
-            && !self.open_for_writing.load(SeqCst)
+        let Some(unread_since) = self.unread_since else {
+            return false;
+        };
+        !self.is_being_written()
+            && (self.is_settled()
+                || unread_since.elapsed() >= GROWTH_DELAY && self.was_appended_to())
     }
 
-    pub fn is_unsettled(&self) -> bool {
-        self.unread_since.is_some()
+    /// A file to which lines are added all the time never settles, yet is whole after each line.
+    fn was_appended_to(&mut self) -> bool {
+        let file = File::open(&self.path);
+        self.last_read = self
+            .last_read
+            .filter(|prefix| prefix.len > 0 && file.as_ref().is_ok_and(|file| prefix.is_in(file)));
+        self.last_read.is_some()
     }
 
-    pub fn is_stuck(&self) -> bool {
+    pub(super) fn is_stuck(&self) -> bool {
         self.unread_since
             .is_some_and(|since| since.elapsed() > PATIENCE)
     }
 
-    /// Fails, and stays unsettled, if the file was written meanwhile.
-    pub fn read<T>(&mut self, force: bool, read: impl FnOnce(File) -> Result<T>) -> Result<T> {
-        self.open_for_writing.fetch_and(!force, SeqCst);
+    /// Reads the file up to its present length. Lines that are added meanwhile wait for the next
+    /// reading. Any other write fails this one with [`StillOpen`], unless it is forced.
+    pub(super) fn read<T>(
+        &mut self,
+        force: bool,
+        read: impl FnOnce(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
         self.look();
-        let before = self.seen;
-        let content = File::open(&self.path).map_err(Into::into).and_then(read);
-        self.look();
-        ensure!(
-            force || self.seen == before && !self.open_for_writing.load(SeqCst),
-            STILL_OPEN
-        );
-        if self.seen == before {
-            self.unread_since = None;
+        if force {
+            self.writers.forget_write();
         }
+        ensure!(!self.is_being_written(), StillOpen);
+        let was_settled = self.is_settled();
+        let started = Instant::now();
+        let unread_since = self.unread_since.take();
+        let file = File::open(&self.path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return read(&mut &file);
+        }
+        let version = Version::of(&metadata);
+        let was_settled = was_settled && self.seen == Some(version);
+
+        let mut reader = PrefixReader::new(&file, version.len);
+        let content = read(&mut reader);
+        let is_unchanged = Version::of(&file.metadata()?) == version;
+        if content.is_err() && is_unchanged {
+            return content;
+        }
+        let prefix = reader.finish()?;
+        let is_whole = if is_unchanged {
+            was_settled || !self.is_being_written()
+        } else {
+            (was_settled || prefix.ends_line) && prefix.len == version.len && prefix.is_in(&file)
+        };
+        if !is_whole && !force {
+            self.unread_since = unread_since.or(Some(started));
+            return Err(StillOpen.into());
+        }
+        self.last_read = Some(prefix);
         content
     }
 }

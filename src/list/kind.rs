@@ -1,0 +1,86 @@
+//! The kinds of entry that a list may hold.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bloom_blocklist_core::entry::{Entry, Parsed, Url};
+use bloom_blocklist_core::escape::quote;
+
+/// Ends the message about a list that was not understood, since such lists are the usual reason.
+pub(super) const UNSUPPORTED_KINDS_HINT: &str = "a list of user agents, ASNs or countries cannot \
+    be read, as kind can only be address, url, path or token";
+
+/// What an entry applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Address,
+    /// A host, with or without a path.
+    Url,
+    /// A path on any host.
+    Path,
+    Token,
+}
+
+impl Kind {
+    pub(super) const ALL: [Self; 4] = [Self::Address, Self::Url, Self::Path, Self::Token];
+
+    #[inline]
+    pub(crate) fn of(entry: &Entry<'_>) -> Self {
+        match entry {
+            Entry::Address(_) => Self::Address,
+            Entry::Url(url) => Self::of_url(url),
+            Entry::Token(_) => Self::Token,
+        }
+    }
+
+    #[inline]
+    pub(super) fn of_parsed(parsed: &Parsed) -> Self {
+        match parsed {
+            Parsed::Network(_) | Parsed::Range(_) => Self::Address,
+            Parsed::Url(url) => Self::of_url(&url.as_url()),
+            Parsed::Token(_) => Self::Token,
+        }
+    }
+
+    #[inline]
+    fn of_url(url: &Url<'_>) -> Self {
+        if url.host.is_empty() {
+            Self::Path
+        } else {
+            Self::Url
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Address => "address",
+            Self::Url => "url",
+            Self::Path => "path",
+            Self::Token => "token",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase();
+        if let Some(kind) = Self::ALL.into_iter().find(|kind| kind.as_str() == name) {
+            return Ok(kind);
+        }
+        let fault = match name.as_str() {
+            "agent" | "asn" | "country" => format!("this version has no entries of kind {name}"),
+            _ => format!("there is no kind {}", quote(text.as_bytes())),
+        };
+        Err(format!(
+            "{fault}; the kinds are address, url, path and token"
+        ))
+    }
+}

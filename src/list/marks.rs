@@ -1,0 +1,236 @@
+//! The ways in which a list says that one of its own rows is not to be taken.
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::Offset;
+
+use super::field::{has_word, is_any_of};
+use super::options::Options;
+use super::summary::Cause;
+use crate::clock;
+
+pub(super) const ALLOW_WORDS: &[&str] = &[
+    "allow",
+    "allowed",
+    "allowlist",
+    "allowlisted",
+    "whitelist",
+    "whitelisted",
+    "permit",
+    "accept",
+    "trusted",
+    "except",
+    "exception",
+    "exceptions",
+    "exclude",
+    "excluded",
+    "exempt",
+];
+pub(super) const BLOCK_WORDS: &[&str] = &[
+    "deny",
+    "denied",
+    "denylist",
+    "block",
+    "blocked",
+    "blocklist",
+    "blacklist",
+    "blacklisted",
+    "ban",
+    "banned",
+    "drop",
+    "reject",
+];
+const WITHDRAWN_WORDS: &[&str] = &[
+    "lifted",
+    "expired",
+    "revoked",
+    "delete",
+    "deleted",
+    "remove",
+    "removed",
+    "delisted",
+    "unban",
+    "unbanned",
+    "unblock",
+    "unblocked",
+    "withdrawn",
+];
+/// Values of a status or an action that stop short of a block.
+const MILD_STATUSES: &[&str] = &[
+    "captcha",
+    "challenge",
+    "throttle",
+    "inactive",
+    "disabled",
+    "benign",
+    "false positive",
+    "false_positive",
+    "false-positive",
+];
+const YES_WORDS: &[&str] = &["true", "yes", "y", "on", "1", "x"];
+const NO_WORDS: &[&str] = &["false", "no", "n", "off", "0"];
+
+/// Why a row is not to be taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mark {
+    /// It says the opposite of what the list is read for, as an allow does among blocks.
+    Contrary,
+    /// It is lifted, expired, revoked or not for detection.
+    Withdrawn,
+}
+
+/// What a column or a key says about its row, going by its name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// A yes marks the row, as in `whitelisted` or `revoked`.
+    Flag(Mark),
+    /// A no withdraws the row, as in `active` or `to_ids`.
+    Live,
+    /// The time at which the row begins to count.
+    Start,
+    /// The time at which the row ends, as in `valid_until` or `deleted_at`.
+    End,
+    /// The time that the row has left, which CrowdSec lets go negative.
+    TimeLeft,
+    /// A status or an action, as in `"type": "captcha"`.
+    Status,
+    Other,
+}
+
+/// Finds marks, for one action and at one moment.
+pub(super) struct Marks {
+    is_for_blocking: bool,
+    now: u64,
+    /// The earliest start or end that lies ahead.
+    next_change: Option<u64>,
+}
+
+impl Marks {
+    pub(super) fn new(options: &Options) -> Self {
+        Self {
+            is_for_blocking: options.is_for_blocking(),
+            now: clock::now(),
+            next_change: None,
+        }
+    }
+
+    pub(super) fn next_change(&self) -> Option<u64> {
+        self.next_change
+    }
+
+    pub(super) fn cause(&self, mark: Mark) -> Cause {
+        match mark {
+            Mark::Withdrawn => Cause::Withdrawn,
+            Mark::Contrary if self.is_for_blocking => {
+                Cause::Unwanted("it is an allow or an exception, not a block")
+            }
+            Mark::Contrary => Cause::Unwanted("it is a block or an exception, not an allow"),
+        }
+    }
+
+    /// The words by which a list says the opposite of what it is read for.
+    pub(super) fn contrary_words(&self) -> &'static [&'static str] {
+        if self.is_for_blocking {
+            ALLOW_WORDS
+        } else {
+            BLOCK_WORDS
+        }
+    }
+
+    /// The mark that a value such as `allow` or `expired` makes in any field.
+    pub(super) fn of_word(&self, value: &[u8]) -> Option<Mark> {
+        if !value.first().is_some_and(u8::is_ascii_alphabetic) {
+            None
+        } else if is_any_of(value, self.contrary_words()) {
+            Some(Mark::Contrary)
+        } else {
+            is_any_of(value, WITHDRAWN_WORDS).then_some(Mark::Withdrawn)
+        }
+    }
+
+    pub(super) fn role(&self, name: &[u8]) -> Role {
+        let mut letters = name.to_ascii_lowercase();
+        letters.retain(u8::is_ascii_alphabetic);
+        let time_suffixes = [&b"at"[..], b"on", b"date", b"time", b"utc"];
+        let stem = time_suffixes
+            .iter()
+            .find_map(|suffix| letters.strip_suffix(*suffix));
+        // Times go by their whole names, because `cert_expires` says nothing of the row.
+        let ends = [
+            "expire",
+            "expires",
+            "expiry",
+            "expiration",
+            "until",
+            "validuntil",
+            "validto",
+        ];
+        let is_end = |stem| is_any_of(stem, &ends) || is_any_of(stem, WITHDRAWN_WORDS);
+        match &letters[..] {
+            b"active" | b"isactive" | b"enabled" | b"toids" => Role::Live,
+            b"validfrom" => Role::Start,
+            b"duration" => Role::TimeLeft,
+            b"type" | b"status" | b"state" | b"action" | b"decision" | b"remediation" => {
+                Role::Status
+            }
+            b"falsepositive" | b"simulated" | b"disabled" => Role::Flag(Mark::Withdrawn),
+            whole if is_any_of(whole, &ends) || stem.is_some_and(is_end) => Role::End,
+            _ if has_word(name, self.contrary_words()) => Role::Flag(Mark::Contrary),
+            _ if has_word(name, WITHDRAWN_WORDS) => Role::Flag(Mark::Withdrawn),
+            _ => Role::Other,
+        }
+    }
+
+    /// The mark that a value makes because of its field's role.
+    pub(super) fn of_field(&mut self, role: Role, value: &[u8]) -> Option<Mark> {
+        let is_withdrawn = match role {
+            Role::Flag(Mark::Contrary) => {
+                return is_any_of(value, YES_WORDS).then_some(Mark::Contrary);
+            }
+            Role::Flag(Mark::Withdrawn) => {
+                is_any_of(value, YES_WORDS) || self.has_passed(value) == Some(true)
+            }
+            Role::Live => is_any_of(value, NO_WORDS),
+            Role::Start => self.has_passed(value) == Some(false),
+            Role::End => self.has_passed(value) == Some(true),
+            // A bare -1 is the usual way to say "for ever".
+            Role::TimeLeft => value.starts_with(b"-") && value.ends_with(b"s"),
+            Role::Status => is_any_of(value, MILD_STATUSES),
+            Role::Other => false,
+        };
+        is_withdrawn.then_some(Mark::Withdrawn)
+    }
+
+    /// None if the value is not a time.
+    fn has_passed(&mut self, value: &[u8]) -> Option<bool> {
+        let time = parse_time(str::from_utf8(value).ok()?)?;
+        if time > self.now && self.next_change.is_none_or(|next| time < next) {
+            self.next_change = Some(time);
+        }
+        Some(time <= self.now)
+    }
+}
+
+/// Reads ISO 8601, in UTC unless it has an offset, or Unix time. A date lasts to its end.
+/// Earlier times than 2001 are none: lists write 0, or the year 1, for "never".
+fn parse_time(text: &str) -> Option<u64> {
+    const YEAR_2001: u64 = 1_000_000_000;
+    let seconds = if let Ok(number) = text.parse::<u64>() {
+        let is_milliseconds = number >= 1000 * YEAR_2001;
+        if is_milliseconds {
+            number / 1000
+        } else {
+            number
+        }
+    } else if let Ok(time) = text.parse::<jiff::Timestamp>() {
+        time.as_second().try_into().ok()?
+    } else {
+        let civil: DateTime = if text.contains(':') {
+            text.trim_end_matches(" UTC").parse().ok()?
+        } else {
+            text.parse::<Date>().ok()?.at(23, 59, 59, 0)
+        };
+        let time = Offset::UTC.to_timestamp(civil).ok()?;
+        time.as_second().try_into().ok()?
+    };
+    (seconds >= YEAR_2001).then_some(seconds)
+}

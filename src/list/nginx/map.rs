@@ -1,0 +1,132 @@
+//! The keys of a `map` block as entries. An entry is never wider than its key.
+
+use anyhow::{Result, bail};
+use bloom_blocklist_core::escape::quote;
+
+use crate::list::field::{is_address, unquote};
+use crate::list::kind::UNSUPPORTED_KINDS_HINT;
+use crate::list::output::Output;
+use crate::list::summary::Cause;
+
+/// What a map's keys are compared with.
+#[derive(Clone, Copy)]
+pub(super) enum Subject {
+    Client,
+    Path,
+    Host,
+    Referrer,
+}
+
+impl Subject {
+    pub(super) fn of(variable: &[u8]) -> Result<Self> {
+        Ok(match &unquote(variable).to_ascii_lowercase()[..] {
+            b"$remote_addr" | b"$http_x_forwarded_for" | b"$http_x_real_ip" => Self::Client,
+            b"$uri" | b"$request_uri" | b"$document_uri" => Self::Path,
+            b"$host" | b"$http_host" | b"$server_name" | b"$ssl_preread_server_name" => Self::Host,
+            b"$http_referer" => Self::Referrer,
+            _ => bail!(
+                "the map is of {}, which is not an address, a path, a host or a referrer; \
+                 {UNSUPPORTED_KINDS_HINT}",
+                quote(variable)
+            ),
+        })
+    }
+
+    /// Takes a key whose value says yes.
+    pub(super) fn read_key(self, key: &[u8], out: &mut Output<'_>) {
+        let key = unquote(key);
+        let spelling = match key.strip_prefix(b"~") {
+            Some(regex) => Literal::parse(regex).and_then(|literal| self.spell_literal(&literal)),
+            None => self.spell_key(key),
+        };
+        match spelling {
+            Some(spelling) => out.entry(&spelling),
+            None => out.skip(
+                key,
+                Cause::Unwanted("no entry matches what this key matches"),
+            ),
+        }
+    }
+
+    fn spell_key(self, key: &[u8]) -> Option<Vec<u8>> {
+        let has_slash = key.contains(&b'/');
+        match self {
+            // A map compares text, so a network in it matches nobody.
+            Self::Client => (is_address(key) && !has_slash).then(|| key.to_vec()),
+            Self::Path => key.starts_with(b"/").then(|| [b"=", key].concat()),
+            Self::Referrer if has_slash => (key[0] != b'/').then(|| [b"=", key].concat()),
+            Self::Host | Self::Referrer => (!has_slash).then(|| spell_host(key)),
+        }
+    }
+
+    fn spell_literal(self, literal: &Literal) -> Option<Vec<u8>> {
+        let text = &literal.text[..];
+        match self {
+            _ if literal.at_start && literal.at_end => self.spell_key(text),
+            Self::Path if literal.at_start && text.starts_with(b"/") => Some(text.to_vec()),
+            Self::Host | Self::Referrer if text.contains(&b'.') && !text.contains(&b'/') => {
+                let is_whole = literal.at_start || text.starts_with(b".") || is_address(text);
+                Some(if is_whole {
+                    spell_host(text)
+                } else {
+                    [b".", text].concat()
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// An address needs a scheme to be read as a host.
+fn spell_host(name: &[u8]) -> Vec<u8> {
+    if is_address(name) {
+        [b"http://", name].concat()
+    } else {
+        name.to_vec()
+    }
+}
+
+/// A regular expression that is only a piece of text, such as `^/admin` or `\bevil\.example\b`.
+struct Literal {
+    text: Vec<u8>,
+    at_start: bool,
+    at_end: bool,
+}
+
+impl Literal {
+    fn parse(regex: &[u8]) -> Option<Self> {
+        let mut regex = regex.strip_prefix(b"*").unwrap_or(regex);
+        for word_boundary in [&br"(?:\b)"[..], br"\b"] {
+            regex = regex.strip_prefix(word_boundary).unwrap_or(regex);
+            regex = regex.strip_suffix(word_boundary).unwrap_or(regex);
+        }
+        let mut literal = Self {
+            text: Vec::new(),
+            at_start: false,
+            at_end: false,
+        };
+        if let Some(rest) = regex.strip_prefix(b"^") {
+            literal.at_start = true;
+            regex = rest;
+        }
+        loop {
+            match regex {
+                [] => return Some(literal),
+                [b'$'] => {
+                    literal.at_end = true;
+                    return Some(literal);
+                }
+                [b'\\', byte, rest @ ..] if byte.is_ascii_punctuation() => {
+                    literal.text.push(*byte);
+                    regex = rest;
+                }
+                // A bare dot matches any character, and so also the dot that was meant.
+                [byte, rest @ ..] if !br"\^$*+?()[]{}|".contains(byte) => {
+                    literal.text.push(*byte);
+                    regex = rest;
+                }
+                _ => return None,
+            }
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Where the readers of all formats send what they find, and where each entry is vetted.
+
+use std::io::Read;
+
+use anyhow::{Result, anyhow};
+use bloom_blocklist_core::entry::{Entry, Parsed};
+use hashbrown::HashSet;
+use indicatif::HumanCount;
+use ipnet::IpNet;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::field::clean;
+use super::kind::Kind;
+use super::marks::{Mark, Marks};
+use super::networks::{Holes, touches_private};
+use super::options::Options;
+use super::summary::{Cause, Skipped, Summary};
+use super::text::{MAX_LINE_LEN, for_each_line, trim};
+use crate::model::Action;
+
+/// A range of up to this many networks takes little more memory than its text.
+const SMALL_RANGE: u64 = 4;
+
+/// An entry of a list.
+pub struct Taken<'a> {
+    /// Zero where it is not known.
+    pub(super) line: u64,
+    /// What the entry was read from. It is empty for a network that was worked out.
+    pub text: &'a [u8],
+    pub parsed: &'a Parsed,
+}
+
+/// A format that is read a line at a time.
+pub(super) trait LineFormat: Sized {
+    /// The line is trimmed, and may be empty.
+    fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()>;
+
+    /// Sends what had to wait for the end of the list.
+    fn finish(self, _out: &mut Output<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Takes a reader's entries and skipped lines. Its methods do not fail: the first failure is kept,
+/// nothing is taken after it, and [`Output::check`] returns it.
+pub(super) struct Output<'a> {
+    pub options: &'a Options,
+    pub marks: Marks,
+    /// The number of the line being read, or zero.
+    pub line: u64,
+    summary: Summary,
+    take: &'a mut dyn FnMut(Taken<'_>) -> Result<()>,
+    skip: &'a mut dyn FnMut(Skipped<'_>),
+    failure: Option<anyhow::Error>,
+    /// How much of [`Options::max_expansion`] is used.
+    expansion: u64,
+    /// Hashes of the spellings of large ranges, so that a repeat is not expanded again.
+    ranges_seen: HashSet<u128>,
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn new(
+        options: &'a Options,
+        take: &'a mut dyn FnMut(Taken<'_>) -> Result<()>,
+        skip: &'a mut dyn FnMut(Skipped<'_>),
+    ) -> Self {
+        Self {
+            options,
+            marks: Marks::new(options),
+            line: 0,
+            summary: Summary::default(),
+            take,
+            skip,
+            failure: None,
+            expansion: 0,
+            ranges_seen: HashSet::new(),
+        }
+    }
+
+    pub(super) fn read_lines(
+        &mut self,
+        input: impl Read,
+        mut format: impl LineFormat,
+    ) -> Result<()> {
+        for_each_line(input, |number, line| {
+            self.line = number;
+            if line.len() > MAX_LINE_LEN {
+                self.skip(line, Cause::Unread("the line is longer than 1 MiB"));
+            } else {
+                format.line(trim(line), self)?;
+            }
+            self.check()
+        })?;
+        self.line = 0;
+        format.finish(self)
+    }
+
+    /// Ends the reading, and refuses a list that was not understood.
+    pub(super) fn finish(mut self) -> Result<Summary> {
+        self.check()?;
+        self.ensure_understood()?;
+        self.summary.changes_at = self.marks.next_change();
+        Ok(self.summary)
+    }
+
+    fn ensure_understood(&self) -> Result<()> {
+        if self.options.format.is_none() {
+            self.summary.ensure_mostly_understood()?;
+        }
+        self.summary.ensure_not_all_skipped()
+    }
+
+    #[inline]
+    pub(super) fn check(&mut self) -> Result<()> {
+        match self.failure.take() {
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, failure: anyhow::Error) {
+        self.failure.get_or_insert(failure);
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Takes a field as an entry, or reports it.
+    pub(super) fn entry(&mut self, field: &[u8]) {
+        let text = clean(field);
+        match Parsed::new(&text) {
+            Ok(parsed) => self.parsed(&text, &parsed),
+            Err(error) => self.skip(&text, Cause::Entry(error.cause)),
+        }
+    }
+
+    /// Takes an entry, unless it is too broad.
+    #[inline]
+    pub(super) fn parsed(&mut self, text: &[u8], parsed: &Parsed) {
+        if self.check_width(text, parsed) && !self.is_repeated_range(text, parsed) {
+            self.emit(text, parsed);
+        }
+    }
+
+    /// Returns whether the entry may be taken, and reports it if not.
+    #[inline]
+    pub(super) fn check_width(&mut self, text: &[u8], parsed: &Parsed) -> bool {
+        match parsed.check_width() {
+            Err(cause) if !self.options.force => {
+                self.skip(text, Cause::Entry(cause));
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// Also counts a new range against the limit on expansion.
+    #[inline]
+    fn is_repeated_range(&mut self, text: &[u8], parsed: &Parsed) -> bool {
+        if !matches!(parsed, Parsed::Range(_)) {
+            return false;
+        }
+        let hash = xxh3_128(text);
+        if self.ranges_seen.contains(&hash) {
+            return true;
+        }
+        if self.count_networks(parsed) > SMALL_RANGE {
+            self.ranges_seen.insert(hash);
+        }
+        false
+    }
+
+    /// Returns the number of a range's networks, and counts a large one against the limit.
+    pub(super) fn count_networks(&mut self, parsed: &Parsed) -> u64 {
+        let Parsed::Range(range) = parsed else {
+            return 1;
+        };
+        let count = range.networks().count() as u64;
+        if count > SMALL_RANGE {
+            self.expand(count);
+        }
+        count
+    }
+
+    /// Counts memory that the list's text does not pay for, in units of about one network.
+    pub(super) fn expand(&mut self, networks: u64) {
+        self.expansion += networks;
+        let limit = self.options.max_expansion();
+        if self.expansion > limit && !self.has_failed() {
+            self.fail(anyhow!(
+                "its ranges, exceptions and rules expand to more than {} networks; raise max_size \
+                 if that is right",
+                HumanCount(limit)
+            ));
+        }
+    }
+
+    /// Takes what is left of a network, whose width is checked, around the holes within it.
+    pub(super) fn emit_around(&mut self, net: IpNet, holes: &Holes) {
+        if holes.first_within(net).is_none() {
+            return self.emit(b"", &Parsed::Network(net));
+        }
+        for piece in holes.around(net) {
+            self.expand(1);
+            if self.has_failed() {
+                break;
+            }
+            self.emit(b"", &Parsed::Network(piece));
+        }
+    }
+
+    /// Takes an entry whose width is checked, if it is of a wanted kind.
+    #[inline]
+    fn emit(&mut self, text: &[u8], parsed: &Parsed) {
+        let kind = Kind::of_parsed(parsed);
+        let options = self.options;
+        if !options.kinds.is_empty() && !options.kinds.contains(&kind) {
+            self.skip_entry(text, parsed, Cause::OtherKind(kind));
+        } else if options.action == Action::Trust && kind != Kind::Address {
+            self.skip(text, Cause::Unwanted("only an address can be trusted"));
+        } else if options.skip_private && has_private(parsed) {
+            self.emit_public_part(text, parsed);
+        } else {
+            self.deliver(text, parsed);
+        }
+    }
+
+    #[cold]
+    fn emit_public_part(&mut self, text: &[u8], parsed: &Parsed) {
+        let cause = "private and loopback addresses are left out; to block them, use --private";
+        self.skip_entry(text, parsed, Cause::Unwanted(cause));
+        let private = Holes::private();
+        for_each_network(parsed, |net| {
+            if !private.covers(net) {
+                for piece in private.around(net) {
+                    self.deliver(b"", &Parsed::Network(piece));
+                }
+            }
+        });
+    }
+
+    #[inline]
+    fn deliver(&mut self, text: &[u8], parsed: &Parsed) {
+        if self.has_failed() {
+            return;
+        }
+        self.summary.taken += 1;
+        let line = self.line;
+        if let Err(failure) = (self.take)(Taken { line, text, parsed }) {
+            self.fail(failure);
+        }
+    }
+
+    fn skip_entry(&mut self, text: &[u8], parsed: &Parsed, cause: Cause) {
+        match parsed {
+            Parsed::Network(net) if text.is_empty() => self.skip(net.to_string().as_bytes(), cause),
+            _ => self.skip(text, cause),
+        }
+    }
+
+    pub(super) fn skip_marked(&mut self, text: &[u8], mark: Mark) {
+        self.skip(text, self.marks.cause(mark));
+    }
+
+    #[cold]
+    pub(super) fn skip(&mut self, text: &[u8], cause: Cause) {
+        let line = self.line;
+        let skipped = Skipped { line, text, cause };
+        self.summary.add_skipped(&skipped, 1);
+        (self.skip)(skipped);
+        if self.options.format.is_none()
+            && self.summary.is_hopeless()
+            && let Err(failure) = self.ensure_understood()
+        {
+            self.fail(failure);
+        }
+    }
+}
+
+/// Visits the networks of an address, a network or a range.
+#[inline]
+pub(super) fn for_each_network(parsed: &Parsed, mut visit: impl FnMut(IpNet)) {
+    parsed.for_each(|entry| {
+        if let Entry::Address(net) = entry {
+            visit(net);
+        }
+    });
+}
+
+#[inline]
+fn has_private(parsed: &Parsed) -> bool {
+    let mut found = false;
+    for_each_network(parsed, |net| found |= touches_private(net));
+    found
+}

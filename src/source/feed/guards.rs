@@ -1,0 +1,78 @@
+//! Holding back a download that looks more like its publisher's accident than an update.
+
+use anyhow::{Result, bail};
+
+use super::content::Difference;
+use crate::config::FeedConfig;
+use crate::list::List;
+use crate::model::FeedState;
+
+/// A list of fewer entries may grow and shrink as it likes.
+const SMALL_LIST: u64 = 100;
+const MAX_GROWTH: u64 = 10;
+
+/// A download, beside what it would replace.
+pub(super) struct Update<'a> {
+    pub config: &'a FeedConfig,
+    pub list: &'a List,
+    /// A hash of the list's entries.
+    pub content: u64,
+    pub difference: &'a Difference,
+    pub old: &'a FeedState,
+}
+
+impl Update<'_> {
+    /// Fails if the download is to be held back.
+    pub(super) fn check(&self) -> Result<()> {
+        let doubt = if self.list.summary.is_blank {
+            Some("has no entries, and not even a header or a comment".to_owned())
+        } else if self.old.previous_content == Some(self.content) {
+            // A publisher who takes a mistake back must not be held up by that mistake.
+            None
+        } else {
+            self.change_of_size()
+                .or_else(|| self.change_of_kind())
+                .or_else(|| self.change_of_reading())
+        };
+        if let Some(doubt) = doubt {
+            bail!("held back: the download {doubt}; if that is right, run refresh --force");
+        }
+        Ok(())
+    }
+
+    fn change_of_size(&self) -> Option<String> {
+        let old = self.difference.old_entries;
+        let new = self.list.entries.count() as u64;
+        if old < SMALL_LIST {
+            None
+        } else if new == 0 {
+            Some(format!("has no entries, where there were {old}"))
+        } else if new * 2 < old {
+            Some(format!("has {new} entries, under half of the {old} before"))
+        } else if new > old * MAX_GROWTH {
+            Some(format!(
+                "has {new} entries, over ten times the {old} before"
+            ))
+        } else {
+            None
+        }
+    }
+
+    /// Where a feed holds several kinds, any of them may become the commonest.
+    fn change_of_kind(&self) -> Option<String> {
+        let new = self.list.commonest_kind()?;
+        let old = self.difference.old_kinds.first()?;
+        let is_expected = self.config.kinds == [new] || self.difference.old_kinds.contains(&new);
+        (!is_expected).then(|| format!("is mostly of kind {new}, where it was of kind {old}"))
+    }
+
+    /// A new layout is harmless if it gives much the same entries. If not, it may be misread.
+    fn change_of_reading(&self) -> Option<String> {
+        let old = self.old.reading.as_ref()?;
+        let new = &self.list.summary.reading;
+        let loses_most = self.difference.kept_entries * 2 < self.difference.old_entries;
+        (old != new && loses_most && !self.list.entries.is_empty()).then(|| {
+            format!("now reads as format {new}, not {old}, and most entries differ (format and column decide the reading)")
+        })
+    }
+}
