@@ -68,3 +68,40 @@ fn sound_top_lines(text: &str) -> Table {
 fn get<T: DeserializeOwned>(table: &Table, key: &str) -> Option<T> {
     Value::try_into(table.get(key)?.clone()).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn salvage_text(text: &str) -> Option<Config> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        salvage(file.path())
+    }
+
+    #[test]
+    fn a_fault_in_a_directory_is_not_made_up_for_with_the_default() {
+        for line in [
+            "rundir = '/a'",
+            "run_dir = '/a",
+            "run_dir = 1",
+            "statedir = '/a'",
+        ] {
+            assert!(
+                salvage_text(&format!("{line}\n[zones.edge]")).is_none(),
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn kafka_settings_are_kept_only_if_they_are_whole() {
+        let has_kafka = |rest: &str| {
+            let text = format!("[zones.edge.kafka]\nbrokers = 'b'\ntopic = 't'\n{rest}");
+            salvage_text(&text).unwrap().zones.contains_key("edge")
+        };
+        assert!(has_kafka("[zones.edge.feeds.own]\npth = 'own.txt'"));
+        assert!(!has_kafka("propertys = { 'security.protocol' = 'ssl' }"));
+        assert!(!has_kafka("properties = { 'security.protocol' = 'ssl }"));
+    }
+}

@@ -116,3 +116,71 @@ fn trust_is_for_addresses_and_outlasts_every_block() {
     assert_has(&site.cli_with(&["apply", "-"], record).error(), refusal);
     assert_eq!(site.list(), ["192.0.2.0/24", "192.0.2.9"]);
 }
+
+#[test]
+fn an_entry_that_was_probably_meant_as_another_kind_is_named() {
+    let (site, _updater) = Site::running("");
+    for (typed, hint) in [
+        (
+            "xmlrpc.php",
+            "blocked host xmlrpc.php; for the path, write /xmlrpc.php\n",
+        ),
+        (
+            "--allow Robots.txt",
+            "allowed host robots.txt; for the path, write /Robots.txt\n",
+        ),
+        (
+            ".git/config",
+            "blocked URL .git/config; for the path, write /.git/config\n",
+        ),
+        (
+            "203.0.113.7/bin.sh",
+            "which is no client; for the address, write 203.0.113.7\n",
+        ),
+    ] {
+        assert_has(&site.ok(&format!("add --force {typed}")), hint);
+    }
+    let plain = "add evil.example .evil.example/kit.php http://files.zip/ /xmlrpc.php 192.0.2.0/24";
+    assert_eq!(site.ok(plain), "blocked 5 entries\n");
+}
+
+#[test]
+fn a_slip_in_a_command_gets_the_right_spelling() {
+    let (site, _updater) = Site::running("");
+    for (typed, hint) in [
+        (
+            "add 192.0.2.1 --ttl 1M",
+            "1m for minutes, or 1month for months",
+        ),
+        ("ban 192.0.2.1", "use: bloom-blocklist add ENTRY"),
+        ("unban 192.0.2.1", "use: bloom-blocklist remove ENTRY"),
+    ] {
+        assert_has(&site.cli(typed).error(), hint);
+    }
+    assert_eq!(site.list(), [""; 0]);
+    assert_has(&site.ok("add /a --ttl 1month"), "expiring in 30d");
+    assert_has(
+        &apply(&site, &[], r#"{"add": ["/b"], "ttl": "1M"}"#),
+        "expiring in 30d",
+    );
+}
+
+#[test]
+fn a_source_that_holds_nothing_is_forgotten() {
+    let (site, _updater) = Site::running("");
+    site.ok("add /a --source emptied");
+    site.ok("add /b --source expiring --ttl 1s");
+    site.ok("add /c --source kept");
+    site.ok("remove /a --source emptied");
+    site.ok("remove /a --source typo");
+    eventually("only two sources are left", || {
+        let status = site.status();
+        status["sources"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .eq(["kept", "local"])
+    });
+    site.ok("add /d --source emptied");
+    assert_eq!(site.list(), ["/c", "/d"]);
+}

@@ -51,13 +51,8 @@ fn an_entry_stays_while_any_source_holds_it() {
     let matches = site.check("203.0.113.7")["matches"].clone();
     assert_eq!(matches.as_array().unwrap().len(), 3);
     assert!(matches.as_array().unwrap().contains(&json!({"zone": "edge", "entry": "203.0.113.7", "action": "block", "source": "local", "reason": "second", "expires": null})));
-    assert_eq!(
-        (site.status()["entries"].clone(), site.list()),
-        (
-            json!(2),
-            vec!["203.0.113.0/24".into(), "203.0.113.7".into()]
-        )
-    );
+    assert_eq!(site.status()["entries"], 2);
+    assert_eq!(site.list(), ["203.0.113.0/24", "203.0.113.7"]);
     assert_eq!(site.ok("list --source local"), "203.0.113.7\n");
 
     assert_has(
@@ -84,13 +79,8 @@ fn apply_is_one_change_with_the_removals_first() {
         r#"{"add": ["203.0.113.0/25", "/kept"], "remove": ["203.0.113.0/24", "/kept"], "ttl": "1h"}"#,
     )
     .ok();
-    assert_eq!(
-        (site.list(), site.status()["generation"].clone()),
-        (
-            vec!["/kept".into(), "203.0.113.0/25".into()],
-            json!(generation + 1)
-        )
-    );
+    assert_eq!(site.list(), ["/kept", "203.0.113.0/25"]);
+    assert_eq!(site.status()["generation"], generation + 1);
     assert_has(
         &site
             .cli_with(
@@ -123,10 +113,8 @@ fn a_file_loads_less_its_bad_lines() {
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap()["verdict"].clone())
         .collect();
-    assert_eq!(
-        (checked.code, json!(verdicts)),
-        (1, json!(["blocked", "clear", "blocked"]))
-    );
+    assert_eq!(checked.code, 1);
+    assert_eq!(verdicts, ["blocked", "clear", "blocked"]);
     assert_has(
         &site.cli_with(&["add", "--file", "-"], "nonsense\n").error(),
         "no entries",
@@ -143,10 +131,8 @@ fn with_the_updater_down_check_still_answers_and_the_rest_say_what_to_do() {
     site.ok("add .evil.example/kit?id=7 --source abuse --reason why");
     assert!(updater.stop(Signal::SIGTERM).success());
     let found = &site.check("https://www.evil.example/kit?x&id=7")["matches"][0];
-    assert_eq!(
-        (&found["entry"], &found["source"]),
-        (&json!(".evil.example/kit?id=7"), &json!("abuse"))
-    );
+    assert_eq!(found["entry"], ".evil.example/kit?id=7");
+    assert_eq!(found["source"], "abuse");
     assert_has(&site.cli("add 192.0.2.1").error(), "not running");
     let _updater = site.start();
     assert_eq!(
@@ -179,28 +165,6 @@ fn past_max_entries_a_growing_change_is_refused_whole() {
     site.cli_with(&["apply", "-"], r#"{"remove": ["/a"], "add": ["/d"]}"#)
         .ok();
     assert_eq!(site.list(), ["/b", "/c", "/d"]);
-}
-
-#[test]
-fn expired_entries_leave_the_counts_and_the_digest_follows_content_alone() {
-    let ((one, _a), (other, _b)) = (Site::running(""), Site::running(""));
-    one.ok("add /a /b /gone");
-    one.ok("add /brief --ttl 1s");
-    one.ok("remove /gone");
-    other.ok("add /b/");
-    other.ok("add /a");
-    eventually("the expired entry is forgotten", || {
-        one.status()["entries"] == 2
-    });
-    assert_eq!(
-        one.source("local")["digest"],
-        other.source("local")["digest"]
-    );
-    other.ok("add /a --allow");
-    assert_ne!(
-        one.source("local")["digest"],
-        other.source("local")["digest"]
-    );
 }
 
 #[test]
@@ -263,10 +227,11 @@ fn every_commands_help_has_an_example() {
         .skip_while(|line| *line != "Commands:")
         .skip(1)
         .map_while(|line| line.split_whitespace().next());
-    let shown = commands
-        .filter(|command| *command != "help")
-        .inspect(|command| assert_has(&site.ok(&format!("{command} --help")), "Example"));
-    assert!(shown.count() >= 14);
+    let commands: Vec<_> = commands.filter(|command| *command != "help").collect();
+    assert!(commands.len() >= 15);
+    for command in commands {
+        assert_has(&site.ok(&format!("{command} --help")), "Example");
+    }
 }
 
 #[test]

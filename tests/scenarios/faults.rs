@@ -1,10 +1,11 @@
-//! Full and failing disks, lost and damaged stores, a wild clock and rude clients.
+//! Full and failing disks, and lost and damaged files.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
 
 use crate::harness::*;
+
+/// The size of SQLite's pages.
+const PAGE: usize = 4096;
 
 fn many(count: u32) -> String {
     (0..count)
@@ -145,24 +146,19 @@ fn a_damaged_store_gives_the_whole_list_or_none() {
     site.cli_with(&["add", "--file", "-"], many(3000)).ok();
     let list = site.list();
     updater.stop(Signal::SIGTERM);
-    let (good, mut rng, mut refused) = (
-        fs::read(site.path("state/edge.db")).unwrap(),
-        fastrand::Rng::with_seed(1),
-        0,
-    );
+    let good = fs::read(site.path("state/edge.db")).unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
     for round in 0..scale(40, 600) {
-        let (mut bad, at) = (
-            good.clone(),
-            if round < 20 {
-                rng.usize(..16_384)
-            } else {
-                rng.usize(..good.len())
-            },
-        );
+        let mut bad = good.clone();
+        // The first pages have the schema and the sources, and get their own share of the rounds.
+        let span = if round < 20 { 5 * PAGE } else { good.len() };
+        let at = rng.usize(..span);
+        let page = at / PAGE * PAGE;
         match round % 4 {
             0 => bad.truncate(at),
-            1 => bad[at / 4096 * 4096..][..4096].fill(0),
-            2 => rng.fill(&mut bad[at / 4096 * 4096 + 3500..][..596]),
+            1 => bad[page..page + PAGE].fill(0),
+            2 => rng.fill(&mut bad[page + 3500..page + PAGE]),
             _ => bad[at] ^= 1 << rng.u8(..8),
         }
         site.shell("rm state/edge.db*").ok();
@@ -184,95 +180,34 @@ fn a_damaged_store_gives_the_whole_list_or_none() {
 }
 
 #[test]
-fn a_newer_store_or_updater_says_which_side_to_upgrade() {
+fn a_newer_store_says_to_upgrade() {
     let (site, mut updater) = Site::running("");
     updater.stop(Signal::SIGTERM);
     let mut store = fs::read(site.path("state/edge.db")).unwrap();
-    // The last byte of SQLite's user_version.
+    // This is the last byte of SQLite's user_version.
     store[63] = 9;
     site.write("state/edge.db", store);
     assert_has(
         &site.cli("run").error(),
         "it has format 9, and this program reads format 2: upgrade bloom-blocklist",
     );
-
-    let listener = UnixListener::bind(site.path("run/control.sock")).unwrap();
-    for (version, message) in [(9u32, "upgrade the command"), (1, "restart it")] {
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                listener
-                    .accept()
-                    .unwrap()
-                    .0
-                    .write_all(&[*b"BLCT", version.to_le_bytes()].concat())
-            });
-            assert_has(&site.cli("status").error(), message);
-        });
-    }
 }
 
 #[test]
-fn a_clock_that_jumps_forward_and_back_loses_no_ban() {
+fn a_run_directory_that_cannot_be_made_again_ends_the_updater_for_a_restart() {
     let site = Site::new("");
-    let library = format!(
-        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
-        std::env::consts::ARCH
-    );
-    let clock = site.write("clock", "+0\n");
-    let faked = [
-        ("LD_PRELOAD", &*library),
-        ("FAKETIME_NO_CACHE", "1"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-        ("FAKETIME_FORCE_MONOTONIC_FIX", "0"),
-    ];
-    let mut updater = site.start_with(
-        site.command(&["run"])
-            .envs(faked)
-            .env("FAKETIME_TIMESTAMP_FILE", &clock),
-    );
-    site.ok("add /a --ttl 1h");
-    for offset in ["+400d\n", "-400d\n", "+0\n"] {
-        fs::rename(site.write("clock.new", offset), &clock).unwrap();
-        pause(700);
-        site.ok("add /b");
-    }
-    assert_has(&site.log(), "the clock has jumped");
-    updater.stop(Signal::SIGKILL);
-    let _updater = site.start();
-    assert_eq!(site.list(), ["/a", "/b"]);
-}
-
-#[test]
-fn clients_that_stall_or_send_rubbish_hold_up_nobody() {
-    let (site, _updater) = Site::running("");
-    let connect = |bytes: &[u8]| {
-        let mut stream = UnixStream::connect(site.path("run/control.sock")).unwrap();
-        stream.write_all(bytes).unwrap();
-        stream
-    };
-    let mut stalled: Vec<_> = (0..100)
-        .map(|_| connect(b"BLCT\x02\0\0\0\xff\xff\xff\xff"))
-        .collect();
-    let unsorted =
-        b"BLCT\x02\0\0\0\x1d\0\0\0\x01\x04edge\x05local\x00\x0a\0\x03abc\0\x03abc\0\0\0\0\0";
-    for rubbish in [
-        &b"GET / HTTP/1.1\r\n\r\n"[..],
-        b"BLCT\x09\0\0\0",
-        b"BLCT\x02\0\0\0\x02\0\0\0\xff\xff",
-        unsorted,
-    ] {
-        let _ = connect(rubbish).read_to_end(&mut Vec::new());
-    }
+    // A link whose target is gone cannot be made a directory, whoever the user is.
+    fs::create_dir(site.path("target")).unwrap();
+    std::os::unix::fs::symlink("target", site.path("run")).unwrap();
+    let mut updater = site.start();
     site.ok("add /a");
-    assert_eq!(site.list(), ["/a"]);
-    stalled[0].read_to_end(&mut Vec::new()).unwrap();
-    for cause in [
-        "does not speak the control protocol",
-        "speaks version 9",
-        "message is malformed",
-        "malformed entries",
-        "sent nothing for",
-    ] {
-        eventually(cause, || site.log().contains(cause));
-    }
+    fs::rename(site.path("target"), site.path("lost")).unwrap();
+    eventually("the updater ends", || updater.has_ended());
+    assert_eq!(updater.stop(Signal::SIGKILL).code(), Some(2));
+    assert_has(&site.log(), "a restart is needed");
+
+    // This is what systemd does before each start.
+    fs::create_dir(site.path("target")).unwrap();
+    let _updater = site.start();
+    assert!(site.is_blocked("/a"));
 }

@@ -17,5 +17,11 @@ mod nginx {
     mod stream;
     mod verdicts;
 }
+mod control;
+mod expiry;
+mod fail2ban;
+mod monitoring;
 mod operations;
+mod reload;
 mod store;
+mod zones;

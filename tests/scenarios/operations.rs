@@ -1,14 +1,16 @@
-//! Running the updater: its configuration, signals, monitoring, and the files in `conf/`.
+//! Running the updater: its configuration, signals, limits, and the examples in `conf/`.
 
+use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
-use std::process::Command;
 
 use crate::harness::*;
 
 #[test]
 fn a_wrong_configuration_is_named_and_no_secret_is_printed() {
     let site = Site::new("");
-    let kafka = "[zones.edge.kafka]\nbrokers = '127.0.0.1:1'\ntopic = 't'\n";
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = broker.local_addr().unwrap();
+    let kafka = format!("[zones.edge.kafka]\nbrokers = '{address}'\ntopic = 't'\n");
     for (settings, message) in [
         ("max_entrees = 1".to_owned(), "unknown field `max_entrees`"),
         ("false_positive_rate = 5".to_owned(), "false_positive_rate"),
@@ -58,39 +60,6 @@ fn a_wrong_configuration_is_named_and_no_secret_is_printed() {
 }
 
 #[test]
-fn sighup_takes_a_good_configuration_and_keeps_the_old_for_a_wrong_one() {
-    let site = Site::new("[zones.edge.feeds.old]\npath = 'old.txt'");
-    site.write("old.txt", "/old\n");
-    site.write("new.txt", "/new\n");
-    let updater = site.start();
-    site.ok("add /own --source taken");
-    site.await_list(&["/old", "/own"]);
-    let reload = |settings: &str, logged: &str| {
-        let before = site.log().matches(logged).count();
-        site.configure("", settings);
-        signal(updater.pid(), Signal::SIGHUP);
-        eventually(logged, || site.log().matches(logged).count() > before);
-        site.configure("", "[zones.second]");
-    };
-    reload("nonsense = 1", "the old configuration stays");
-    reload(
-        "[zones.edge.feeds.taken]\npath = 'new.txt'",
-        "rename the feed",
-    );
-    assert_eq!(site.list(), ["/old", "/own"]);
-    reload(
-        "[zones.edge.feeds.new]\npath = 'new.txt'\n[zones.second]",
-        " reloaded /",
-    );
-    site.await_list(&["/new", "/own"]);
-    site.ok("-z second add /second");
-    assert_has(
-        &site.log(),
-        "zone second: source local: 1 added, 0 replaced, 0 removed, by ",
-    );
-}
-
-#[test]
 fn systemd_hears_of_readiness_life_and_stopping() {
     let site = Site::new("");
     let systemd = UnixDatagram::bind(site.path("notify")).unwrap();
@@ -103,10 +72,8 @@ fn systemd_hears_of_readiness_life_and_stopping() {
     );
     let next = || {
         let mut message = [0; 64];
-        systemd
-            .recv(&mut message)
-            .map(|len| String::from_utf8_lossy(&message[..len]).trim().to_owned())
-            .unwrap()
+        let len = systemd.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..len]).trim().to_owned()
     };
     assert_eq!([next(), next()], ["READY=1", "WATCHDOG=1"]);
     assert!(updater.stop(Signal::SIGTERM).success());
@@ -114,44 +81,28 @@ fn systemd_hears_of_readiness_life_and_stopping() {
 }
 
 #[test]
-fn metrics_and_ready_follow_the_sources() {
-    let (site, port) = (Site::new(""), free_port());
-    site.configure(
-        &format!("metrics_listen = '127.0.0.1:{port}'"),
-        "[zones.edge.feeds.late]\npath = 'late.txt'",
-    );
-    let _updater = site.start();
-    let get = |path: &str| Client::connect(port).get("192.0.2.1", "x", path).unwrap();
-    assert_eq!(get("/ready").status, 503);
-    site.write("late.txt", "/a\n/b\n");
-    eventually("it is ready", || get("/ready").status == 200);
-    let page = get("/metrics").body;
-    assert_has(&page, "bloom_blocklist_entries{zone=\"edge\"} 2\n");
-    assert_has(
-        &page,
-        "bloom_blocklist_feed_age_seconds{zone=\"edge\",source=\"late\"}",
-    );
-    run(
-        Command::new("promtool").args(["check", "metrics"]),
-        page.as_bytes(),
-    )
-    .ok();
+fn each_stop_signal_ends_the_updater_in_good_order() {
+    // SIGQUIT is what stops a container that is built on nginx's image.
+    for stop in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT] {
+        let (site, mut updater) = Site::running("");
+        assert!(updater.stop(stop).success(), "{stop}");
+        assert!(!site.path("run/control.sock").exists());
+    }
 }
 
 #[test]
-fn the_alert_rules_pass_their_tests() {
-    assert_has(
-        &run(
-            Command::new("promtool").args([
-                "test",
-                "rules",
-                &format!("{ROOT}/tests/data/alerts-test.yml"),
-            ]),
-            b"",
-        )
-        .ok(),
-        "SUCCESS",
-    );
+fn a_low_soft_limit_on_descriptors_does_not_limit_zones_or_feeds() {
+    let mut settings = String::new();
+    for zone in 0..20 {
+        settings += &format!("[zones.z{zone}.feeds.own]\npath = 'own.txt'\n");
+    }
+    let site = Site::new(&settings);
+    site.write("own.txt", "/a\n");
+    let script = "ulimit -S -n 64 && exec \"$0\" run";
+    let _updater = site.start_with(site.program("sh").args(["-c", script, PROGRAM]));
+    eventually("every feed is read", || {
+        site.cli("status --check").code == 0
+    });
 }
 
 #[test]
@@ -171,53 +122,4 @@ fn the_example_configurations_work() {
         .replace("listen 127.0.0.1:9470;", "listen @b;")
         .replace("/var/log/nginx/", "");
     NginxSetup::new(&site, &example).test().ok();
-}
-
-#[test]
-fn fail2ban_bans_under_its_own_source() {
-    let (site, _updater) = Site::running("");
-    let dir = site.path("").display().to_string();
-    site.write(
-        "fail2ban/action.d/bloom-blocklist.conf",
-        include_str!("../../conf/fail2ban/bloom-blocklist.conf"),
-    );
-    site.write(
-        "fail2ban/filter.d/probe.conf",
-        "[Definition]\nfailregex = ^probe from <HOST>$\ndatepattern = {NONE}\n",
-    );
-    site.write("fail2ban/fail2ban.conf", format!("[Definition]\nloglevel = INFO\nlogtarget = STDERR\nsyslogsocket = auto\nsocket = {dir}f2b.sock\npidfile = {dir}f2b.pid\ndbfile = None\ndbpurgeage = 1d\n"));
-    let action = format!("bloom-blocklist[program=\"{PROGRAM}\", config=\"{dir}config.toml\"]");
-    let jail = format!(
-        "enabled = true\nfilter = probe\nbackend = polling\nusedns = no\nignoreself = false\nlogpath = {dir}probes.log\nmaxretry = 1\nbantime = 1h"
-    );
-    site.write(
-        "fail2ban/jail.conf",
-        format!("[probes]\n{jail}\naction = {action}\n"),
-    );
-    site.write("probes.log", "");
-    let mut server = Process::spawn(
-        site.program("fail2ban-server")
-            .args(["-c", &format!("{dir}fail2ban"), "-f", "start"]),
-        &site.path("error.log"),
-    );
-    eventually("the jail has started", || {
-        site.read("error.log").contains("Jail 'probes' started")
-    });
-    site.ok("add 203.0.113.7");
-    site.write(
-        "probes.log",
-        "probe from 203.0.113.7\nprobe from 2001:db8::7\n",
-    );
-    eventually("both are banned", || {
-        site.ok("list --source fail2ban-probes").lines().count() == 2
-    });
-    let ban = &site.check("2001:db8::7")["matches"][0];
-    assert!(
-        ban["expires"].is_string() && ban["reason"] == "fail2ban jail probes",
-        "{ban}"
-    );
-    site.shell(&format!("fail2ban-client -c {dir}fail2ban unban --all"))
-        .ok();
-    site.await_list(&["203.0.113.7"]);
-    server.stop(Signal::SIGTERM);
 }

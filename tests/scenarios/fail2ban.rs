@@ -1,0 +1,121 @@
+//! The shipped action, run by a real fail2ban.
+
+use std::io::Write;
+
+use crate::harness::*;
+
+/// A fail2ban with one jail, `probes`, and a database that outlasts it.
+struct Fail2ban<'a> {
+    site: &'a Site,
+    dir: String,
+}
+
+impl<'a> Fail2ban<'a> {
+    fn configure(site: &'a Site) -> Self {
+        let root = site.path("").display().to_string();
+        let dir = format!("{root}fail2ban");
+        site.write(
+            "fail2ban/action.d/bloom-blocklist.conf",
+            include_str!("../../conf/fail2ban/bloom-blocklist.conf"),
+        );
+        site.write(
+            "fail2ban/filter.d/probe.conf",
+            "[Definition]\nfailregex = ^probe from <HOST>$\ndatepattern = {NONE}\n",
+        );
+        let server = [
+            "[Definition]",
+            "loglevel = INFO",
+            "logtarget = STDERR",
+            "syslogsocket = auto",
+            &format!("socket = {dir}/socket"),
+            &format!("pidfile = {dir}/pid"),
+            &format!("dbfile = {dir}/bans.sqlite3"),
+            "dbpurgeage = 1d",
+        ];
+        site.write("fail2ban/fail2ban.conf", server.join("\n"));
+        let jail = [
+            "[probes]",
+            "enabled = true",
+            "filter = probe",
+            "backend = polling",
+            "usedns = no",
+            "ignoreself = false",
+            &format!("logpath = {root}probes.log"),
+            "maxretry = 1",
+            "bantime = 1h",
+            &format!(
+                "action = bloom-blocklist[program=\"{PROGRAM}\", config=\"{root}config.toml\"]"
+            ),
+        ];
+        site.write("fail2ban/jail.conf", jail.join("\n"));
+        site.write("probes.log", "");
+        Self { site, dir }
+    }
+
+    fn start(&self) -> Process {
+        let log = self.site.write("error.log", "");
+        let mut command = self.site.program("fail2ban-server");
+        let server = Process::spawn(command.args(["-c", &self.dir, "-f", "start"]), &log);
+        eventually("the jail has started", || {
+            self.site
+                .read("error.log")
+                .contains("Jail 'probes' started")
+        });
+        server
+    }
+
+    fn client(&self, args: &[&str]) {
+        let mut command = self.site.program("fail2ban-client");
+        run(command.args(["-c", &self.dir]).args(args), b"").ok();
+    }
+
+    fn probe_from(&self, address: &str) {
+        let log = std::fs::File::options()
+            .append(true)
+            .open(self.site.path("probes.log"));
+        writeln!(log.unwrap(), "probe from {address}").unwrap();
+    }
+}
+
+fn await_queued(site: &Site, changes: usize) {
+    eventually("fail2ban's changes are queued", || {
+        site.shell("ls state").ok().matches(".queued").count() == changes
+    });
+}
+
+#[test]
+fn fail2bans_bans_last_through_an_outage_and_a_reboot_and_lift_no_other() {
+    let (site, mut updater) = Site::running("");
+    let fail2ban = Fail2ban::configure(&site);
+    let mut server = fail2ban.start();
+    let bans = || site.ok("list --source fail2ban-probes");
+    site.ok("add 203.0.113.7");
+    fail2ban.probe_from("203.0.113.7");
+    fail2ban.probe_from("203.0.113.8");
+    eventually("both are banned", || bans() == "203.0.113.7\n203.0.113.8\n");
+
+    // A ban and an unban come while the updater is down.
+    updater.stop(Signal::SIGKILL);
+    fail2ban.probe_from("2001:db8::7");
+    fail2ban.client(&["unban", "203.0.113.8"]);
+    await_queued(&site, 2);
+    updater = site.start();
+    assert_eq!(bans(), "203.0.113.7\n2001:db8::7\n");
+
+    // In a reboot fail2ban lifts its bans, and may make them again before the updater is up.
+    fail2ban.client(&["stop"]);
+    eventually("fail2ban has stopped", || server.has_ended());
+    updater.stop(Signal::SIGTERM);
+    std::fs::remove_dir_all(site.path("run")).unwrap();
+    server = fail2ban.start();
+    await_queued(&site, 2);
+    let _updater = site.start();
+    assert_eq!(bans(), "203.0.113.7\n2001:db8::7\n");
+    let ban = &site.check("2001:db8::7")["matches"][0];
+    assert!(ban["expires"].is_string(), "{ban}");
+    assert_eq!(ban["reason"], "fail2ban jail probes");
+
+    fail2ban.client(&["unban", "--all"]);
+    site.await_list(&["203.0.113.7"]);
+    server.stop(Signal::SIGTERM);
+}
