@@ -22,6 +22,14 @@ groups:
         annotations:
           summary: Zone {{ $labels.zone }} is behind its topic, or cannot reach the brokers.
 
+      # Lag that is small may still never end, as behind an open transaction.
+      - alert: BlocklistKafkaStalled
+        expr: bloom_blocklist_kafka_lag_records > 0 and bloom_blocklist_source_error == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Zone {{ $labels.zone }} cannot read new bans; see bloom-blocklist status.
+
       - alert: BlocklistMissedRecords
         expr: bloom_blocklist_kafka_missed_records == 1
         labels: {severity: critical}
@@ -52,11 +60,15 @@ groups:
           summary: No updater is being scraped; set metrics_listen, and add it as a target.
 
       # Hosts are scraped at different moments, so only digests that have stood still are compared.
+      # A host that is still reading the topic, or whose clock is in doubt, is left out. Each job is
+      # taken to be one fleet.
       - alert: BlocklistHostsDisagree
         expr: |
-          count by (zone) (count_values by (zone) ("digest",
+          count by (job, zone) (count_values by (job, zone) ("digest",
             bloom_blocklist_source_digest{source="kafka"}
               and changes(bloom_blocklist_source_digest{source="kafka"}[2m]) == 0
+              and on (job, instance, zone) bloom_blocklist_ready == 1
+              unless on (job, instance, zone) bloom_blocklist_purge_delay_seconds > 0
           )) > 1
         for: 5m
         labels: {severity: critical}

@@ -22,6 +22,10 @@ tests:
       - {series: 'bloom_blocklist_source_digest{zone="bad",source="kafka",instance="b"}', values: 281474976710655x120}
       - {series: 'bloom_blocklist_source_digest{zone="good",source="kafka",instance="a"}', values: 1+1x120}
       - {series: 'bloom_blocklist_source_digest{zone="good",source="kafka",instance="b"}', values: 2+1x120}
+      - {series: 'bloom_blocklist_ready{zone="bad",instance="a"}', values: 1x120}
+      - {series: 'bloom_blocklist_ready{zone="bad",instance="b"}', values: 1x120}
+      - {series: 'bloom_blocklist_ready{zone="good",instance="a"}', values: 1x120}
+      - {series: 'bloom_blocklist_ready{zone="good",instance="b"}', values: 1x120}
       - {series: 'bloom_blocklist_filter_probes_total{zone="bad"}', values: 0+10000x120}
       - {series: 'bloom_blocklist_filter_hits_total{zone="bad"}', values: 0+200x120}
       - {series: 'bloom_blocklist_filter_false_positives_total{zone="bad"}', values: 0+150x120}
@@ -57,3 +61,25 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="BlocklistMetricsAbsent"}', value: 1}
+
+  # Beside host a are a new host, one whose clock is in doubt, and another fleet. Only zone "held" is stalled.
+  - interval: 1m
+    input_series:
+      - {series: 'bloom_blocklist_source_digest{job="one",instance="a",zone="edge",source="kafka"}', values: 0x20}
+      - {series: 'bloom_blocklist_ready{job="one",instance="a",zone="edge"}', values: 1x20}
+      - {series: 'bloom_blocklist_source_digest{job="one",instance="new",zone="edge",source="kafka"}', values: 1x20}
+      - {series: 'bloom_blocklist_ready{job="one",instance="new",zone="edge"}', values: 0x20}
+      - {series: 'bloom_blocklist_source_digest{job="one",instance="late",zone="edge",source="kafka"}', values: 2x20}
+      - {series: 'bloom_blocklist_ready{job="one",instance="late",zone="edge"}', values: 1x20}
+      - {series: 'bloom_blocklist_source_digest{job="two",instance="b",zone="edge",source="kafka"}', values: 3x20}
+      - {series: 'bloom_blocklist_ready{job="two",instance="b",zone="edge"}', values: 1x20}
+      - {series: 'bloom_blocklist_purge_delay_seconds{job="one",instance="late",zone="edge"}', values: 90000x20}
+      - {series: 'bloom_blocklist_kafka_lag_records{zone="held",source="kafka"}', values: 2x20}
+      - {series: 'bloom_blocklist_source_error{zone="held",source="kafka"}', values: 1x20}
+      - {series: 'bloom_blocklist_kafka_lag_records{zone="edge",source="kafka"}', values: 2x20}
+      - {series: 'bloom_blocklist_source_error{zone="edge",source="kafka"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, zone) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="BlocklistKafkaStalled",zone="held"}', value: 1}
