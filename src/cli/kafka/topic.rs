@@ -1,6 +1,7 @@
 //! What `add --kafka` and `remove --kafka` share: the way to the topic, and to its keys.
 
 use std::path::PathBuf;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -19,6 +20,9 @@ use crate::model::EntrySet;
 pub(super) const MAX_LOOKUPS: usize = 100_000;
 /// How long an updater that is behind may take to catch up, before the topic is read instead.
 const UPDATER_WAIT: Duration = Duration::from_secs(2);
+/// How long it may then take to answer, and how much longer for each entry.
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+const LOOKUP_TIME: Duration = Duration::from_micros(50);
 pub(super) const NOTES_SHOWN: usize = 10;
 
 /// A zone's topic, as a command sees it.
@@ -82,7 +86,13 @@ impl Topic {
                 wait,
             },
         };
-        control::ask(&self.socket, &request).ok()?
+        // An updater that hangs must not hold up a ban, so the question is left to a thread.
+        let socket = self.socket.clone();
+        let (sender, answer) = mpsc::channel();
+        std::thread::spawn(move || sender.send(control::ask(&socket, &request).unwrap_or(None)));
+        let lookups = u32::try_from(entries.count()).unwrap_or(u32::MAX);
+        let patience = wait + ANSWER_TIME + LOOKUP_TIME * lookups;
+        answer.recv_timeout(patience).unwrap_or(None)
     }
 }
 

@@ -1,5 +1,7 @@
 //! `add --kafka` and `remove --kafka`: no change weakens another.
 
+use std::time::{Duration, Instant};
+
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -264,4 +266,31 @@ fn records_name_their_author_and_have_only_fields_that_the_first_release_reads()
         ]
         .map(|record| format!("author={author}|{record}"))
     );
+}
+
+#[test]
+fn an_updater_that_hangs_holds_up_no_command() {
+    let broker = Broker::shared();
+    broker.create_topic("hung", 1, &[]);
+    let (site, updater) = host(broker, "hung");
+    signal(updater.pid(), Signal::SIGSTOP);
+    let started = Instant::now();
+    site.ok("add --kafka /urgent");
+    // Other commands wait a minute for an updater.
+    assert!(started.elapsed() < Duration::from_secs(45));
+    signal(updater.pid(), Signal::SIGCONT);
+    site.await_list(&["/urgent"]);
+}
+
+#[test]
+fn a_file_does_not_lock_private_clients_out_of_the_fleet() {
+    let broker = Broker::shared();
+    broker.create_topic("bogons", 1, &[]);
+    let (site, _updater) = host(broker, "bogons");
+    site.write("level1.netset", "10.0.0.0/8\n127.0.0.0/8\n203.0.113.0/24\n");
+    site.ok("add --kafka --file level1.netset");
+    await_end(broker, "bogons", &site);
+    assert!(site.is_blocked("203.0.113.7"));
+    assert!(!site.is_blocked("127.0.0.1"));
+    assert!(!site.is_blocked("10.1.2.3"));
 }
