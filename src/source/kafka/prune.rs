@@ -37,8 +37,7 @@ impl Pruner {
     }
 
     pub fn is_due(&self, state: &KafkaState, now: u64) -> bool {
-        let today = DailyDigest::empty(now).since;
-        Instant::now() >= self.due_at || state.digest.is_none_or(|digest| digest.since != today)
+        Instant::now() >= self.due_at || is_outdated(state, now)
     }
 
     /// `starts` is where the partitions start now.
@@ -55,7 +54,7 @@ impl Pruner {
             settled: &self.settled,
             starts,
         };
-        let mut digest = DailyDigest::empty(now);
+        let mut new_digest = is_outdated(&committer.state, now).then(|| DailyDigest::empty(now));
         // This is no set of entries, but it stores sorted keys just as compactly.
         let mut spent = EntrySet::default();
         let snapshot = zone.snapshot()?;
@@ -64,7 +63,9 @@ impl Pruner {
                 let versions = Versions::decode(value)?;
                 if limits.is_spent(&versions) {
                     spent.push(key);
-                } else if let Some(winner) = versions.winner() {
+                } else if let Some(digest) = &mut new_digest
+                    && let Some(winner) = versions.winner()
+                {
                     digest.sum = digest.sum.wrapping_add(winner.record.digest(digest.since));
                 }
                 Ok(())
@@ -73,7 +74,7 @@ impl Pruner {
         drop(snapshot);
 
         committer.change(Rebuild::IfNeeded, |change, state| {
-            state.digest = Some(digest);
+            state.digest = new_digest.or(state.digest);
             let keys = spent.keys().map(|key| (key, ()));
             // A key whose new value stays empty is deleted.
             change.records().merge(keys, |_, _, old, _| {
@@ -87,6 +88,12 @@ impl Pruner {
             .max(Instant::now() + started.elapsed() * REST_FACTOR);
         Ok(())
     }
+}
+
+/// Whether the digest is that of another day, or has never been summed.
+fn is_outdated(state: &KafkaState, now: u64) -> bool {
+    let today = DailyDigest::empty(now).since;
+    state.digest.is_none_or(|digest| digest.since != today)
 }
 
 /// What a key must be past before it is forgotten.

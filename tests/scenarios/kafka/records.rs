@@ -31,7 +31,7 @@ fn records_from_kcat_block_and_unblock_and_bad_ones_do_no_harm() {
         ["203.0.113.7", "198.51.100.127", "198.51.100.128"].map(|client| nginx.status(client, "/")),
         [403, 403, 200]
     );
-    let expected = json!({"entry": "evil.example/kit", "action": "block", "source": "kafka", "reason": "ticket 88", "expires": null, "key": "incident", "partition": 1, "offset": 0});
+    let expected = json!({"zone": "edge", "entry": "evil.example/kit", "action": "block", "source": "kafka", "reason": "ticket 88", "expires": null, "key": "incident", "partition": 1, "offset": 0});
     assert_eq!(
         site.check("evil.example/kit/x")["matches"],
         json!([expected])
@@ -169,8 +169,10 @@ fn a_new_host_passes_through_no_withdrawn_ban() {
         producer.queue(number % 2, None, Some(&format!("/{number}")), Some(&value));
     }
     producer.send("/withdrawn", None);
-    let (site, _updater) = Site::running(&broker.zone("history"));
+    let (site, updater) = Site::running(&broker.zone("history"));
     eventually("the zone is ready", || {
+        // Reloads, however frequent, do not make the first read start over.
+        signal(updater.pid(), Signal::SIGHUP);
         let status = site.status();
         assert_eq!(
             status["entries"],

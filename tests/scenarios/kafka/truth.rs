@@ -109,3 +109,54 @@ fn the_digest_follows_the_records_and_not_the_sweeps() {
         digest(&site) == without && digest(&late) == without
     });
 }
+
+#[test]
+fn a_source_that_is_restarted_goes_on_from_the_last_commit() {
+    let broker = Broker::shared();
+    broker.create_topic("restarted", 1, &[]);
+    let (site, updater) = host(broker, "restarted");
+    let producer = broker.producer("restarted", &[("linger.ms", "5")]);
+    let offset = || {
+        site.source("kafka")["partitions"][0]["offset"]
+            .as_i64()
+            .unwrap()
+    };
+    let mut highest = 0;
+    for round in 0..5 {
+        for number in 0..2000 {
+            producer.queue(0, None, Some(&format!("/{round}/{number}")), Some("{}"));
+        }
+        let properties = format!("properties = {{ 'client.id' = 'round-{round}' }}");
+        site.configure("", &(broker.zone("restarted") + &properties));
+        signal(updater.pid(), Signal::SIGHUP);
+        eventually("the round is read", || {
+            let next = offset();
+            assert!(next >= highest, "{next} after {highest}");
+            highest = next;
+            next == (round + 1) * 2000
+        });
+    }
+    assert_eq!(site.status()["entries"], 10_000);
+    eventually("it is healthy", || site.status()["healthy"] == true);
+}
+
+#[test]
+fn only_the_client_that_fetches_records_looks_for_a_group() {
+    let broker = Broker::shared();
+    broker.create_topic("groupless", 1, &[]);
+    let (site, mut updater) = host(broker, "groupless");
+    updater.stop(Signal::SIGTERM);
+    site.configure(
+        "",
+        &(broker.zone("groupless") + "properties = { debug = 'cgrp' }"),
+    );
+    let mut command = site.command(&["run"]);
+    let _updater = site.start_with(command.env("BLOOM_BLOCKLIST_LOG", "debug"));
+    site.ok("add --kafka /read");
+    site.await_list(&["/read"]);
+    let searches = site
+        .log()
+        .matches("changed state init -> query-coord")
+        .count();
+    assert_eq!(searches, 1, "{}", site.log());
+}
