@@ -1,8 +1,8 @@
 //! The updater and its commands: they turn changes into a durable store, and a map that nginx reads.
 //!
-//! The program is [`cli::main`]. The other public modules are for the tests and the fuzz targets.
+//! The program is [`main`]. The public modules export only what tests, benchmarks and fuzz targets use.
 
-pub mod cli;
+mod cli;
 pub mod clock;
 mod config;
 pub mod control;
@@ -18,3 +18,5 @@ mod source;
 mod store;
 mod user;
 mod zone;
+
+pub use cli::main;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    bloom_blocklist::cli::main()
+    bloom_blocklist::main()
 }

@@ -7,13 +7,12 @@ mod entry_set;
 mod holding;
 mod source;
 
-pub(crate) use codec::{Damaged, decode_all, encode};
 pub use counts::Counts;
-pub(crate) use edit::apply_edits;
-pub use edit::{Edit, Removal};
-pub(crate) use entry_set::Batch;
-pub use entry_set::{EntrySet, EntrySetBuilder, OverBudget};
-pub(crate) use holding::Expiries;
-pub use holding::{Action, Holding, Terms};
+pub use holding::Action;
+
+pub(crate) use codec::{Damaged, decode_all, encode};
+pub(crate) use edit::{Edit, Removal, apply_edits};
+pub(crate) use entry_set::{Batch, EntrySet, EntrySetBuilder, OverBudget};
+pub(crate) use holding::{Expiries, Holding, Terms};
 pub(crate) use source::{Attempt, FeedState, Source, SourceKind, Sources};
 pub(crate) use source::{DailyDigest, Fingerprint, KafkaState, Offsets};

@@ -117,13 +117,14 @@ fn source_remarks(source: &SourceStatus) -> Vec<String> {
         remarks.push(format!("error: {error}"));
     }
     if let Some(cause) = &source.skipped_cause {
+        // A feed has the first line for each cause, and Kafka only its latest record.
         let which = if source.kafka.is_some() {
-            "latest"
+            "; the latest"
         } else {
-            "first"
+            ""
         };
         let skipped = HumanCount(source.skipped);
-        remarks.push(format!("{skipped} skipped; the {which}: {cause}"));
+        remarks.push(format!("{skipped} skipped{which}: {cause}"));
     }
     if let Some(kafka) = &source.kafka {
         remarks.extend(kafka_remarks(kafka));

@@ -28,7 +28,7 @@ pub(super) fn apply(zone: &Zone, request: &ChangeRequest, user: &str) -> Result<
     );
     let outcome = zone.change(source, Rebuild::IfNeeded, |change| {
         ensure!(
-            matches!(change.source.kind, SourceKind::Command),
+            matches!(change.source().kind, SourceKind::Command),
             "source {source} is a feed, which its next reading would undo; to override an entry of it, use add --allow"
         );
         change.edit(request.edits(clock::now()))

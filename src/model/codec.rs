@@ -2,28 +2,29 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Stored data is not what was written.
 #[derive(Debug, thiserror::Error)]
 #[error("the store is damaged: {0}")]
 pub struct Damaged(pub &'static str);
 
+/// Appends a value to `out`.
 pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(value, out).expect("writing to memory cannot fail");
 }
 
-/// The values that were encoded one after another.
+/// The values that were encoded one after another, up to the first that cannot be read.
 pub fn decode_all<'a, T: Deserialize<'a>>(
     mut bytes: &'a [u8],
 ) -> impl Iterator<Item = Result<T, Damaged>> {
     std::iter::from_fn(move || {
-        let taken =
-            (!bytes.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut bytes)))?;
-        Some(
-            taken
-                .or(Err(Damaged("a record cannot be read")))
-                .map(|(value, rest)| {
-                    bytes = rest;
-                    value
-                }),
-        )
+        if bytes.is_empty() {
+            return None;
+        }
+        let Ok((value, rest)) = postcard::take_from_bytes(bytes) else {
+            bytes = &[];
+            return Some(Err(Damaged("a record cannot be read")));
+        };
+        bytes = rest;
+        Some(Ok(value))
     })
 }

@@ -10,10 +10,13 @@ use serde::{Deserialize, Serialize};
 pub use feed_state::{Attempt, FeedState};
 pub use kafka_state::{DailyDigest, Fingerprint, KafkaState, Offsets};
 
+/// A zone's sources, by name.
 pub type Sources = BTreeMap<String, Source>;
 
+/// One origin of entries: a name that commands use, a feed, or the topic.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Source {
+    /// The number under which the store keeps its entries.
     pub id: i64,
     pub name: String,
     pub entries: u64,
@@ -22,6 +25,7 @@ pub struct Source {
     pub kind: SourceKind,
 }
 
+/// Where a source's changes come from, and how far it has got.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SourceKind {
@@ -33,6 +37,7 @@ pub enum SourceKind {
 }
 
 impl Source {
+    /// An empty source, with an id that none of `sources` has.
     pub fn new(sources: &Sources, name: &str, kind: SourceKind) -> Self {
         let id = sources
             .values()
@@ -48,10 +53,12 @@ impl Source {
         }
     }
 
+    /// Whether this is a copy of the topic that is in no map yet.
     pub fn is_staged(&self) -> bool {
         matches!(self.kind, SourceKind::Staged(_))
     }
 
+    /// The state of the topic's source, or of its staged copy.
     pub fn kafka(&self) -> Option<&KafkaState> {
         match &self.kind {
             SourceKind::Kafka(state) | SourceKind::Staged(state) => Some(state),

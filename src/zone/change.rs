@@ -11,7 +11,7 @@ use crate::store::{Keyspace, Transaction};
 /// What a source's thread, or a command, edits while it holds the zone's lock.
 pub struct Change<'a> {
     transaction: &'a Transaction<'a>,
-    pub source: Source,
+    source: Source,
     is_new_source: bool,
     others: Sources,
     counts: Counts,
@@ -49,6 +49,16 @@ impl<'a> Change<'a> {
             counts: Counts::default(),
             effects: Effects::new(Policy::of(config, name)),
         }
+    }
+
+    /// The source, with the edits made so far.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Sets the state that is committed with the entries, such as a topic's offsets.
+    pub fn set_kind(&mut self, kind: SourceKind) {
+        self.source.kind = kind;
     }
 
     /// Applies edits that are sorted by entry. One call must have all the edits of a change.

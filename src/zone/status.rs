@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::clock;
-use crate::model::{Source, SourceKind};
+use crate::model::{KafkaState, Source, SourceKind};
 
 /// The JSON of `status --json`. `docs/commands.md` describes the fields.
 #[derive(Default, Serialize, Deserialize)]
@@ -47,13 +47,14 @@ pub struct SourceStatus {
     /// Lines of a feed's last reading, or records of a topic, that were skipped.
     pub skipped: u64,
     pub skipped_cause: Option<String>,
-    /// Since a feed was last found good.
+    /// The time since a feed was last read without an error.
     pub age_seconds: Option<u64>,
     pub refresh_seconds: Option<u64>,
     #[serde(flatten)]
     pub kafka: Option<KafkaStatus>,
 }
 
+/// The fields that only the source `kafka` has.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KafkaStatus {
     pub partitions: Vec<PartitionStatus>,
@@ -63,6 +64,7 @@ pub struct KafkaStatus {
     pub keys_with_bad_last_record: u64,
 }
 
+/// How far one partition has been read.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PartitionStatus {
     pub partition: i32,
@@ -77,12 +79,13 @@ pub struct Activity {
     pub error: Option<String>,
     /// How often a feed at a URL is fetched.
     pub refresh: Option<Duration>,
+    /// When a broker last answered.
     pub heard_at: Option<Instant>,
     /// The end of each partition, when last asked.
     pub ends: BTreeMap<i32, i64>,
 }
 
-/// `staged` is the copy of the topic that is being read, if there is one.
+/// Describes one source. `staged` is the copy of the topic that is being read, if there is one.
 pub(super) fn source_status(
     source: &Source,
     staged: Option<&Source>,
@@ -109,48 +112,46 @@ pub(super) fn source_status(
             age_seconds: feed.read_at.map(|at| clock::now().saturating_sub(at)),
             ..plain
         },
-        SourceKind::Kafka(kafka) | SourceKind::Staged(kafka) => {
+        SourceKind::Kafka(state) | SourceKind::Staged(state) => {
             // During a first catch-up, progress is that of the staged copy.
-            let progress = staged
-                .and_then(Source::kafka)
-                .filter(|_| kafka.caught_up_at.is_none())
-                .unwrap_or(kafka);
-            let partitions = progress.offsets.iter().map(|(&partition, &offset)| {
-                let lag = activity
-                    .ends
-                    .get(&partition)
-                    .map_or(0, |end| (end - offset).max(0));
-                PartitionStatus {
-                    partition,
-                    offset,
-                    lag,
-                }
-            });
-            let digest = kafka.digest.map_or(source.digest, |digest| digest.sum);
-            let missed = kafka
-                .missed
-                .as_ref()
-                .map(|why| format!("records may have been missed: {why}; run resync"));
+            let progress = match staged.and_then(Source::kafka) {
+                Some(staged) if state.caught_up_at.is_none() => staged,
+                _ => state,
+            };
+            let mut errors = Vec::from_iter(activity.error.clone());
+            if let Some(why) = &state.missed {
+                errors.push(format!("records may have been missed: {why}; run resync"));
+            }
+            let digest = state.digest.map_or(source.digest, |digest| digest.sum);
             SourceStatus {
                 kind: "kafka".into(),
-                ready: kafka.is_ready(),
+                ready: state.is_ready(),
                 digest: format!("{digest:032x}"),
                 skipped: progress.skipped,
                 skipped_cause: progress.last_skipped.clone(),
-                kafka: Some(KafkaStatus {
-                    partitions: partitions.collect(),
-                    broker_heard_seconds_ago: activity.heard_at.map(|at| at.elapsed().as_secs()),
-                    missed_records: missed.is_some(),
-                    keys_in_several_partitions: progress.keys_in_several_partitions,
-                    keys_with_bad_last_record: progress.keys_with_bad_last_record,
-                }),
-                error: activity
-                    .error
-                    .into_iter()
-                    .chain(missed)
-                    .reduce(|first, second| format!("{first}; {second}")),
+                kafka: Some(kafka_status(state, progress, &activity)),
+                error: (!errors.is_empty()).then(|| errors.join("; ")),
                 ..plain
             }
         }
+    }
+}
+
+fn kafka_status(state: &KafkaState, progress: &KafkaState, activity: &Activity) -> KafkaStatus {
+    let mut partitions = Vec::new();
+    for (&partition, &offset) in &progress.offsets {
+        let end = activity.ends.get(&partition).copied().unwrap_or(offset);
+        partitions.push(PartitionStatus {
+            partition,
+            offset,
+            lag: (end - offset).max(0),
+        });
+    }
+    KafkaStatus {
+        partitions,
+        broker_heard_seconds_ago: activity.heard_at.map(|at| at.elapsed().as_secs()),
+        missed_records: state.missed.is_some(),
+        keys_in_several_partitions: progress.keys_in_several_partitions,
+        keys_with_bad_last_record: progress.keys_with_bad_last_record,
     }
 }

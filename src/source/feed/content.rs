@@ -146,7 +146,7 @@ impl Feed<'_> {
         state.origin = self.config.origin();
         self.context
             .change(&self.context.name, Rebuild::IfNeeded, |change| {
-                change.source.kind = SourceKind::Feed(state.clone());
+                change.set_kind(SourceKind::Feed(state.clone()));
                 change.edit(record.edits())
             })
     }

@@ -75,10 +75,10 @@ impl<'a> Committer<'a> {
         let counts = self.context.change(name, rebuild, |change| {
             next = self.state.clone();
             edit(change, &mut next)?;
-            change.source.kind = match self.destination {
+            change.set_kind(match self.destination {
                 Destination::Staged => SourceKind::Staged(next.clone()),
                 Destination::Live => SourceKind::Kafka(next.clone()),
-            };
+            });
             Ok(())
         })?;
         self.state = next;
@@ -131,7 +131,7 @@ impl<'a> Committer<'a> {
             let outcome = self.change(rebuild, |change, state| {
                 batch.advance(records.clone(), state);
                 keys::apply(change, batch.versions(records.clone()), state, now)?;
-                size = change.source.entries;
+                size = change.source().entries;
                 Ok(())
             });
             (outcome, size)
