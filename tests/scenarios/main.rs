@@ -8,6 +8,7 @@ mod feeds;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod kafka;
+mod lists;
 mod nginx {
     mod bans_hold;
     mod configuration;
