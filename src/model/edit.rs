@@ -111,7 +111,7 @@ pub fn apply_edits(
         for edit in holder_edits {
             held.apply(edit, counts);
         }
-        for action in Action::ALL {
+        for &action in &Action::ALL {
             if let Some(holding) = &held.0[action] {
                 keep(holding);
             }

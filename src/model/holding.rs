@@ -178,17 +178,16 @@ impl Expiries {
             .filter_map(move |&action| Some((action, latest[action]?)))
     }
 
-    /// Those of [`Expiries::by_action`] that `other` lacks.
+    /// The latest expiry of one action, if it is held.
     #[inline]
-    pub fn beyond(&self, other: Self) -> impl Iterator<Item = (Action, u64)> + use<> {
-        self.by_action()
-            .filter(move |&(action, expires)| other.latest[action] != Some(expires))
+    pub fn latest(&self, action: Action) -> Option<u64> {
+        self.latest[action]
     }
 
     /// Whether there is any holding, live or not.
     #[inline]
     pub fn is_held(&self) -> bool {
-        self.latest != PerAction::default()
+        !matches!(self.latest, PerAction([None, None, None]))
     }
 
     /// The entry's share of its source's digest. Hosts of different versions compare digests, so
@@ -196,7 +195,10 @@ impl Expiries {
     #[inline]
     pub fn digest(&self, key: &[u8]) -> u128 {
         let mut sum = 0u128;
-        for (action, expires) in self.by_action() {
+        for &action in &Action::ALL {
+            let Some(expires) = self.latest[action] else {
+                continue;
+            };
             // An expiry has 46 bits, so it never reaches the top one.
             let tag = match action {
                 Action::Block => 0,

@@ -80,27 +80,34 @@ impl Effects {
     pub fn note(&mut self, key: &[u8], before: Expiries, after: Expiries) -> Result<()> {
         let entry = Entry::from_key(key).ok_or(Damaged("an entry cannot be read"))?;
         self.next_expiry = earlier(self.next_expiry, after.earliest());
-        for (action, expires) in before.beyond(after) {
-            let delta = Delta {
-                key,
-                action,
-                expires,
-                is_insertion: false,
-            };
-            encode(&delta, &mut self.deltas);
-        }
-        for (action, expires) in after.beyond(before) {
-            action.check(&entry)?;
-            let delta = Delta {
-                key,
-                action,
-                expires,
-                is_insertion: true,
-            };
-            encode(&delta, &mut self.deltas);
-            // A change has one source, so any index counts its distinct attributes rightly.
-            self.insertions
-                .count(&entry, self.policy.attributes(0, &delta));
+        for &action in &Action::ALL {
+            let old = before.latest(action);
+            let new = after.latest(action);
+            if old == new {
+                continue;
+            }
+            if let Some(expires) = old {
+                let delta = Delta {
+                    key,
+                    action,
+                    expires,
+                    is_insertion: false,
+                };
+                encode(&delta, &mut self.deltas);
+            }
+            if let Some(expires) = new {
+                action.check(&entry)?;
+                let delta = Delta {
+                    key,
+                    action,
+                    expires,
+                    is_insertion: true,
+                };
+                encode(&delta, &mut self.deltas);
+                // A change has one source, so any index counts its distinct attributes rightly.
+                self.insertions
+                    .count(&entry, self.policy.attributes(0, &delta));
+            }
         }
         Ok(())
     }

@@ -60,10 +60,8 @@ impl Site {
 
     /// Its maps are on tmpfs, as they are under `/run`, and its store on a disk.
     pub fn with_tmpfs(settings: &str) -> Self {
-        let (mut site, tmpfs) = (
-            Self::new(settings),
-            tempfile::tempdir_in("/dev/shm").unwrap(),
-        );
+        let mut site = Self::new(settings);
+        let tmpfs = tempfile::tempdir_in("/dev/shm").unwrap();
         fs::set_permissions(tmpfs.path(), fs::Permissions::from_mode(0o755)).unwrap();
         std::os::unix::fs::symlink(tmpfs.path(), site.path("run")).unwrap();
         site.tmpfs = Some(tmpfs);
