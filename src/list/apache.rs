@@ -167,6 +167,8 @@ impl Reader {
 }
 
 impl LineFormat for Reader {
+    const IS_WORDS: bool = true;
+
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         if let Some(start) = line.strip_suffix(b"\\") {
             self.continued.extend_from_slice(start);

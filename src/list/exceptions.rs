@@ -1,7 +1,9 @@
 //! Exceptions inside a list. A zone's allows reach every source, so an exception is instead cut
 //! out of the blocks that it overrides, and the list keeps its meaning.
 
+use anyhow::anyhow;
 use bloom_blocklist_core::entry::{Entry, Parsed};
+use bloom_blocklist_core::escape::quote;
 use hashbrown::HashSet;
 use ipnet::IpNet;
 
@@ -31,15 +33,25 @@ fn read_networks(field: &[u8], out: &mut Output<'_>) -> Option<Parsed> {
 
 /// Reports a field as an exception, and adds its networks to the holes.
 pub(super) fn add_exception(holes: &mut Holes, field: &[u8], out: &mut Output<'_>) {
+    let Some(parsed) = parse_field(field).filter(Parsed::is_address) else {
+        return out.fail(unread_exception(field, out));
+    };
     out.skip_marked(field, Mark::Contrary);
-    if let Some(parsed) = parse_field(field) {
-        out.count_networks(&parsed);
-        for_each_network(&parsed, |net| {
-            if holes.insert(net) {
-                out.expand(1);
-            }
-        });
-    }
+    out.count_networks(&parsed);
+    for_each_network(&parsed, |net| {
+        if holes.insert(net) {
+            out.expand(1);
+        }
+    });
+}
+
+/// Skipping an exception would take what it is there to spare, so the list is refused.
+pub(super) fn unread_exception(text: &[u8], out: &Output<'_>) -> anyhow::Error {
+    anyhow!(
+        "line {}: the exception {} cannot be read, so it is not known whom it spares; correct it",
+        out.line,
+        quote(text)
+    )
 }
 
 /// Networks that wait for the end of their list, where all its exceptions are known.

@@ -23,6 +23,8 @@ impl Reader {
 }
 
 impl LineFormat for Reader {
+    const IS_WORDS: bool = true;
+
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         if is_filler(line) {
             return Ok(());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::exceptions::MostSpecific;
+use super::exceptions::{MostSpecific, unread_exception};
 use super::field::{has_word, is_any_of};
 use super::output::{LineFormat, Output};
 use super::summary::Cause;
@@ -20,14 +20,20 @@ pub(super) struct Reader {
 }
 
 impl LineFormat for Reader {
+    const IS_WORDS: bool = true;
+
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         let command = words(line).next().unwrap_or_default();
         if is_filler(line) || is_any_of(command, &["create", "flush"]) {
             return Ok(());
         }
         let mut arguments = words(line).skip(1);
+        let mut before_comment = words(line).take_while(|word| !is_any_of(word, &["comment"]));
         let added = arguments.next_tuple();
         let Some((name, member)) = added.filter(|_| is_any_of(command, &["add"])) else {
+            if before_comment.any(|word| has_word(word, &["nomatch"])) {
+                return Err(unread_exception(line, out));
+            }
             out.skip(line, Cause::Unread("it does not add a member to a set"));
             return Ok(());
         };
@@ -40,8 +46,10 @@ impl LineFormat for Reader {
         let set = self.sets.entry(name.to_vec());
         let set = set.or_insert_with(|| MostSpecific::new(out));
         let network = before(member, b',');
-        let mut flags = arguments.take_while(|word| *word != b"comment");
-        if flags.any(|flag| is_any_of(flag, &["nomatch"])) {
+        if before_comment
+            .skip(3)
+            .any(|flag| has_word(flag, &["nomatch"]))
+        {
             set.add_exception(network, out);
         } else {
             set.add(network, out);

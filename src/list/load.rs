@@ -6,15 +6,12 @@ use anyhow::{Result, anyhow, ensure};
 use bloom_blocklist_core::entry::Entry;
 
 use super::kind::Kind;
-use super::networks::share_of_public_ipv4;
+use super::networks::{all_public_ipv4, ipv4_size, public_ipv4_in};
 use super::options::Options;
-use super::output::Taken;
+use super::output::{Taken, for_each_network};
 use super::read::read;
 use super::summary::{Cause, Skipped, Summary};
 use crate::model::{Action, EntrySet, EntrySetBuilder, OverBudget};
-
-/// The part of the public IPv4 addresses that a list may cover without `force`.
-const MAX_SHARE: f64 = 0.25;
 
 /// The lines of one kind in a list.
 struct KindCount {
@@ -30,6 +27,8 @@ pub struct List {
     pub summary: Summary,
     /// In the order in which they first came.
     kinds: Vec<KindCount>,
+    /// The sizes of all IPv4 networks added up, with overlaps and repeats.
+    ipv4_sum: u64,
 }
 
 impl List {
@@ -41,8 +40,12 @@ impl List {
     ) -> Result<Self> {
         let mut entries = EntrySetBuilder::with_budget(options.max_entries, u64::MAX);
         let mut kinds = Vec::new();
+        let mut ipv4_sum = 0u64;
         let mut take = |taken: Taken<'_>| {
             count_kind(&mut kinds, &taken);
+            for_each_network(taken.parsed, |net| {
+                ipv4_sum = ipv4_sum.saturating_add(ipv4_size(net));
+            });
             Ok(entries.try_add(taken.parsed)?)
         };
         let name_the_setting = |error: anyhow::Error| match error.downcast_ref::<OverBudget>() {
@@ -56,6 +59,7 @@ impl List {
                 .map_err(|over| name_the_setting(over.into()))?,
             summary,
             kinds,
+            ipv4_sum,
         })
     }
 
@@ -89,15 +93,17 @@ impl List {
 
     /// Fails if the list would block, or trust, a large part of the internet.
     pub fn check_breadth(&self, action: Action) -> Result<()> {
-        if action == Action::Allow {
+        let limit = all_public_ipv4() / 4;
+        // The sum clears nearly every list without a pass over its entries.
+        if action == Action::Allow || self.ipv4_sum <= limit {
             return Ok(());
         }
-        let share = share_of_public_ipv4(&self.entries);
+        let covered = public_ipv4_in(&self.entries);
         ensure!(
-            share <= MAX_SHARE,
+            covered <= limit,
             "it is too broad as a whole, covering {:.1}% of the public IPv4 addresses, which is over \
              a quarter; if that is meant, use --force with --file, or set force to true on the feed",
-            share * 100.0
+            100.0 * covered as f64 / all_public_ipv4() as f64
         );
         Ok(())
     }

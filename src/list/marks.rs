@@ -69,6 +69,11 @@ const MILD_STATUSES: &[&str] = &[
 const YES_WORDS: &[&str] = &["true", "yes", "y", "on", "1", "x"];
 const NO_WORDS: &[&str] = &["false", "no", "n", "off", "0"];
 
+/// Earlier times are none: lists write 0, 1970 or the year 1 for "never".
+const FIRST_YEAR: i16 = 2002;
+/// A Unix time shortly before that year. A smaller number may be a number of seconds to live.
+const FIRST_UNIX_TIME: u64 = 1_000_000_000;
+
 /// Why a row is not to be taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mark {
@@ -76,6 +81,8 @@ pub(super) enum Mark {
     Contrary,
     /// It is lifted, expired, revoked or not for detection.
     Withdrawn,
+    /// It may have ended, by a date that can be read in several ways.
+    UnclearDate,
 }
 
 /// What a column or a key says about its row, going by its name.
@@ -120,6 +127,9 @@ impl Marks {
     pub(super) fn cause(&self, mark: Mark) -> Cause {
         match mark {
             Mark::Withdrawn => Cause::Withdrawn,
+            Mark::UnclearDate => Cause::Unread(
+                "its date does not show whether it has expired; write it as 2030-01-31",
+            ),
             Mark::Contrary if self.is_for_blocking => {
                 Cause::Unwanted("it is an allow or an exception, not a block")
             }
@@ -182,22 +192,42 @@ impl Marks {
 
     /// The mark that a value makes because of its field's role.
     pub(super) fn of_field(&mut self, role: Role, value: &[u8]) -> Option<Mark> {
-        let is_withdrawn = match role {
-            Role::Flag(Mark::Contrary) => {
-                return is_any_of(value, YES_WORDS).then_some(Mark::Contrary);
-            }
-            Role::Flag(Mark::Withdrawn) => {
-                is_any_of(value, YES_WORDS) || self.has_passed(value) == Some(true)
-            }
-            Role::Live => is_any_of(value, NO_WORDS),
-            Role::Start => self.has_passed(value) == Some(false),
-            Role::End => self.has_passed(value) == Some(true),
+        let withdrawn_if = |is_withdrawn: bool| is_withdrawn.then_some(Mark::Withdrawn);
+        match role {
+            Role::Flag(mark) if is_any_of(value, YES_WORDS) => Some(mark),
+            Role::Flag(Mark::Withdrawn) | Role::End => self.of_end(value),
+            Role::Live => withdrawn_if(is_any_of(value, NO_WORDS)),
+            Role::Start => withdrawn_if(self.has_passed(value) == Some(false)),
             // A bare -1 is the usual way to say "for ever".
-            Role::TimeLeft => value.starts_with(b"-") && value.ends_with(b"s"),
-            Role::Status => is_any_of(value, MILD_STATUSES),
-            Role::Other => false,
+            Role::TimeLeft => withdrawn_if(value.starts_with(b"-") && value.ends_with(b"s")),
+            Role::Status => withdrawn_if(is_any_of(value, MILD_STATUSES)),
+            Role::Flag(_) | Role::Other => None,
+        }
+    }
+
+    /// Of a date in a local order, such as `01/02/2030`, only the year is beyond doubt.
+    fn of_end(&mut self, value: &[u8]) -> Option<Mark> {
+        if let Some(has_passed) = self.has_passed(value) {
+            return has_passed.then_some(Mark::Withdrawn);
+        }
+        let numbers: Vec<_> = value
+            .split(|byte| !byte.is_ascii_digit())
+            .filter(|digits| !digits.is_empty())
+            .collect();
+        let Some(year) = numbers.iter().find(|digits| digits.len() == 4) else {
+            let is_date = numbers.len() >= 3 && value.iter().any(|byte| b"/.-".contains(byte));
+            return is_date.then_some(Mark::UnclearDate);
         };
-        is_withdrawn.then_some(Mark::Withdrawn)
+        let year: i16 = str::from_utf8(year).ok()?.parse().ok()?;
+        let now = jiff::Timestamp::from_second(self.now.try_into().ok()?).ok()?;
+        let this_year = Offset::UTC.to_datetime(now).year();
+        if numbers.len() < 2 || !(FIRST_YEAR..=this_year).contains(&year) {
+            None
+        } else if year < this_year {
+            Some(Mark::Withdrawn)
+        } else {
+            Some(Mark::UnclearDate)
+        }
     }
 
     /// None if the value is not a time.
@@ -211,11 +241,9 @@ impl Marks {
 }
 
 /// Reads ISO 8601, in UTC unless it has an offset, or Unix time. A date lasts to its end.
-/// Earlier times than 2001 are none: lists write 0, or the year 1, for "never".
 fn parse_time(text: &str) -> Option<u64> {
-    const YEAR_2001: u64 = 1_000_000_000;
     let seconds = if let Ok(number) = text.parse::<u64>() {
-        let is_milliseconds = number >= 1000 * YEAR_2001;
+        let is_milliseconds = number >= 1000 * FIRST_UNIX_TIME;
         if is_milliseconds {
             number / 1000
         } else {
@@ -232,5 +260,5 @@ fn parse_time(text: &str) -> Option<u64> {
         let time = Offset::UTC.to_timestamp(civil).ok()?;
         time.as_second().try_into().ok()?
     };
-    (seconds >= YEAR_2001).then_some(seconds)
+    (seconds >= FIRST_UNIX_TIME).then_some(seconds)
 }

@@ -93,8 +93,21 @@ impl Holes {
     }
 }
 
-/// The part of the public IPv4 addresses that the entries cover, from 0 to 1.
-pub(super) fn share_of_public_ipv4(entries: &EntrySet) -> f64 {
+/// The number of IPv4 addresses in a network, public or not.
+#[inline]
+pub(super) fn ipv4_size(net: IpNet) -> u64 {
+    match net {
+        IpNet::V4(net) => size(net.prefix_len()),
+        IpNet::V6(_) => 0,
+    }
+}
+
+pub(super) fn all_public_ipv4() -> u64 {
+    public_addresses(v4(0, 0, 0))
+}
+
+/// The number of public IPv4 addresses that the entries cover.
+pub(super) fn public_ipv4_in(entries: &EntrySet) -> u64 {
     let mut covered = 0;
     let mut last_counted: Option<Ipv4Net> = None;
     // IPv4 networks come first in a set, by address, and each before those that it contains.
@@ -107,7 +120,7 @@ pub(super) fn share_of_public_ipv4(entries: &EntrySet) -> f64 {
             last_counted = Some(net);
         }
     }
-    covered as f64 / public_addresses(v4(0, 0, 0)) as f64
+    covered
 }
 
 fn public_addresses(net: Ipv4Net) -> u64 {

@@ -118,6 +118,8 @@ pub(super) struct Reader {
 }
 
 impl LineFormat for Reader {
+    const IS_WORDS: bool = true;
+
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()> {
         let mut words = Vec::new();
         for token in tokens(line) {

@@ -32,6 +32,9 @@ pub struct Taken<'a> {
 
 /// A format that is read a line at a time.
 pub(super) trait LineFormat: Sized {
+    /// Whether a no-break space, as pasting from a web page leaves, can only be meant as a space.
+    const IS_WORDS: bool = false;
+
     /// The line is trimmed, and may be empty.
     fn line(&mut self, line: &[u8], out: &mut Output<'_>) -> Result<()>;
 
@@ -52,6 +55,8 @@ pub(super) struct Output<'a> {
     take: &'a mut dyn FnMut(Taken<'_>) -> Result<()>,
     skip: &'a mut dyn FnMut(Skipped<'_>),
     failure: Option<anyhow::Error>,
+    /// Whether the options leave out any valid entry. Most lists are spared those tests.
+    is_selective: bool,
     /// How much of [`Options::max_expansion`] is used.
     expansion: u64,
     /// Hashes of the spellings of large ranges, so that a repeat is not expanded again.
@@ -72,20 +77,26 @@ impl<'a> Output<'a> {
             take,
             skip,
             failure: None,
+            is_selective: !options.kinds.is_empty()
+                || options.action == Action::Trust
+                || options.skip_private,
             expansion: 0,
             ranges_seen: HashSet::new(),
         }
     }
 
-    pub(super) fn read_lines(
+    pub(super) fn read_lines<F: LineFormat>(
         &mut self,
         input: impl Read,
-        mut format: impl LineFormat,
+        mut format: F,
     ) -> Result<()> {
         for_each_line(input, |number, line| {
             self.line = number;
             if line.len() > MAX_LINE_LEN {
                 self.skip(line, Cause::Unread("the line is longer than 1 MiB"));
+            } else if F::IS_WORDS && !line.is_ascii() {
+                let line = String::from_utf8_lossy(line).replace('\u{a0}', " ");
+                format.line(trim(line.as_bytes()), self)?;
             } else {
                 format.line(trim(line), self)?;
             }
@@ -112,10 +123,10 @@ impl<'a> Output<'a> {
 
     #[inline]
     pub(super) fn check(&mut self) -> Result<()> {
-        match self.failure.take() {
-            Some(failure) => Err(failure),
-            None => Ok(()),
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
         }
+        Ok(())
     }
 
     #[cold]
@@ -214,6 +225,9 @@ impl<'a> Output<'a> {
     /// Takes an entry whose width is checked, if it is of a wanted kind.
     #[inline]
     fn emit(&mut self, text: &[u8], parsed: &Parsed) {
+        if !self.is_selective {
+            return self.deliver(text, parsed);
+        }
         let kind = Kind::of_parsed(parsed);
         let options = self.options;
         if !options.kinds.is_empty() && !options.kinds.contains(&kind) {

@@ -10,7 +10,7 @@ use bloom_blocklist_core::entry::Parsed;
 use bloom_blocklist_core::escape::quote;
 use itertools::Itertools;
 
-use super::field::{clean, is_url, parse_field};
+use super::field::{FIRST_WORDS, clean, is_any_of, is_url, parse_field};
 use super::marks::{Mark, Marks, Role};
 use super::options::Options;
 use super::output::{LineFormat, Output};
@@ -84,7 +84,9 @@ fn is_plain_list(lines: &[&[u8]], sample: &Sample) -> Result<bool> {
 
 /// Whether the line is a header such as `first_seen,dst_ip,port`, and not `Sorry, IP banned`.
 pub(super) fn is_header(line: &[u8]) -> bool {
-    let names_entries = |name: &[u8]| !name.is_empty() && words(name).all(is_entry_name);
+    let names_entries = |name: &[u8]| {
+        !name.is_empty() && words(name).all(is_entry_name) || is_any_of(name, FIRST_WORDS)
+    };
     DELIMITERS.iter().any(|&delimiter| {
         let mut splitter = Splitter::new(delimiter);
         splitter.split(line)

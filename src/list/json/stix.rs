@@ -35,7 +35,13 @@ pub(super) struct Indicators(BTreeMap<u128, Indicator>);
 impl Indicators {
     /// Keeps an object if it is an indicator.
     pub(super) fn add(&mut self, object: &Fields, mark: Option<Mark>, out: &mut Output<'_>) {
-        let (Some("indicator"), Some(pattern)) = (object.get("type"), object.get("pattern")) else {
+        let is_indicator = object.get("type") == Some("indicator");
+        let Some(pattern) = object.get("pattern").filter(|_| is_indicator) else {
+            if is_indicator || object.get("pattern").is_some() {
+                let cause =
+                    Cause::Unread("an indicator needs the type \"indicator\" and a pattern");
+                out.skip(object.get("id").unwrap_or_default().as_bytes(), cause);
+            }
             return;
         };
         if object
@@ -79,6 +85,9 @@ impl Indicators {
 
 /// The spellings in a pattern such as `[ipv4-addr:value = '192.0.2.1' OR url:value = '…']`.
 fn read_pattern(pattern: &str) -> Result<Vec<String>, Cause> {
+    if !pattern.trim_start().starts_with(['[', '(']) {
+        return Err(Cause::Unread("it is not a pattern"));
+    }
     let mut spellings = Vec::new();
     let mut conditions = 0;
     let mut has_and = false;

@@ -116,7 +116,7 @@ impl EntrySetBuilder {
 
         let bytes = self.set.as_bytes().len();
         self.merge_at_bytes =
-            (32 * bytes).clamp(MIN_PENDING_BYTES, ROOMY_PENDING_BYTES.max(2 * bytes));
+            (128 * bytes).clamp(MIN_PENDING_BYTES, ROOMY_PENDING_BYTES.max(2 * bytes));
         let budget_left = self.max_entries.saturating_sub(self.count);
         self.merge_at_entries = budget_left.saturating_add(MIN_PENDING_ENTRIES + self.count / 4);
     }

@@ -254,3 +254,32 @@ fn many_skipped_lines_are_summed_up_by_cause() {
     assert!(report[0].starts_with("line 2:") && report[0].ends_with("(1,500 like this)"));
     assert!(report[1].contains("include"));
 }
+
+#[test]
+fn an_expiry_in_a_local_order_counts_by_its_year_or_is_reported() {
+    let this_year = &bloom_blocklist::clock::rfc3339(bloom_blocklist::clock::now())[..4];
+    let text = format!(
+        "ip;expires\n192.0.2.1;31/01/2999\n192.0.2.2;Jan 31, 2020\n192.0.2.3;01.02.{this_year}\n\
+         192.0.2.4;1/2/30\n192.0.2.5;1970-01-01\n192.0.2.6;never\n"
+    );
+    let found = read(text.as_bytes(), &Options::default()).unwrap();
+    assert_eq!(found.entries, ["192.0.2.1", "192.0.2.5", "192.0.2.6"]);
+    let unclear = found
+        .skipped
+        .iter()
+        .map(|line| line.contains("write it as"));
+    assert_eq!(unclear.collect_vec(), [false, true, true]);
+}
+
+#[test]
+fn an_exception_is_never_lost_to_a_typo() {
+    let pasted = "add bad 192.0.2.0/31\nadd\u{a0}bad 192.0.2.1\u{a0}nomatch\n";
+    assert_eq!(entries(pasted), ["192.0.2.0"]);
+    for text in [
+        "add bad 192.0.2.0/24\nad bad 192.0.2.1 nomatch\n",
+        "allow 192.0.2.l;\ndeny 192.0.2.0/24;\n",
+        "Deny from 192.0.2.0/24\nAllow from 192.0.2.1/33\n",
+    ] {
+        assert_refused(text.as_bytes(), &Options::default(), "whom it spares");
+    }
+}
