@@ -121,17 +121,30 @@ fn prefix(key: &[u8]) -> u64 {
     if let Some(&head) = key.first_chunk() {
         return u64::from_be_bytes(head);
     }
-    let mut prefix = 0;
-    for (index, &byte) in key.iter().enumerate() {
-        prefix |= u64::from(byte) << (8 * (PREFIX_LEN - 1 - index));
+    // An IPv4 key is read as its first and last four bytes, which overlap.
+    if let (Some(&first), Some(&last)) = (key.first_chunk(), key.last_chunk()) {
+        let first = u64::from(u32::from_be_bytes(first));
+        let last = u64::from(u32::from_be_bytes(last));
+        return first << 32 | last << (8 * (PREFIX_LEN - key.len()));
     }
-    prefix
+    let mut padded = [0; PREFIX_LEN];
+    padded[..key.len()].copy_from_slice(key);
+    u64::from_be_bytes(padded)
+}
+
+/// Orders two keys, mostly without a call to compare their bytes.
+#[inline]
+pub(super) fn compare_keys(a: &[u8], b: &[u8]) -> Ordering {
+    prefix(a).cmp(&prefix(b)).then_with(|| a.cmp(b))
 }
 
 /// Sorts by key, and equal keys by `break_tie`.
 fn sort(bytes: &[u8], items: &mut [Item], break_tie: impl Fn(&Item, &Item) -> Ordering) {
     items.sort_unstable_by_key(|item| item.prefix);
     for run in items.chunk_by_mut(|a, b| a.prefix == b.prefix) {
+        if run.len() == 1 {
+            continue;
+        }
         let shared = run[0].prefix;
         // Each key is fetched once for its next bytes, rather than once for each comparison.
         if run.len() > 2 {

@@ -1,8 +1,10 @@
 //! Gathering entries into a set, in memory that follows the distinct ones.
 
+use std::cmp::Ordering;
+
 use bloom_blocklist_core::entry::Parsed;
 
-use super::batch::Batch;
+use super::batch::{Batch, compare_keys};
 use super::sorted::EntrySet;
 
 /// The unsorted entries may take this much memory however small the set is,
@@ -99,17 +101,21 @@ impl EntrySetBuilder {
         let old = std::mem::take(&mut self.set);
         let new_bytes = self.pending.content_len() + self.pending.len() * size_of::<u16>();
         let mut merged = EntrySet::with_capacity(old.as_bytes().len() + new_bytes);
-        let mut old_keys = old.keys().peekable();
+        let mut old_keys = old.keys();
+        let mut next_old = old_keys.next();
         self.pending.drain_distinct_keys(|key| {
-            while let Some(earlier) = old_keys.next_if(|other| *other < key) {
-                merged.push(earlier);
+            while let Some(old_key) = next_old {
+                match compare_keys(old_key, key) {
+                    Ordering::Less => merged.push(old_key),
+                    Ordering::Equal => self.count -= 1,
+                    Ordering::Greater => break,
+                }
+                next_old = old_keys.next();
             }
-            if old_keys.next_if_eq(&key).is_none() {
-                self.count += 1;
-            }
+            self.count += 1;
             merged.push(key);
         });
-        for later in old_keys {
+        for later in next_old.into_iter().chain(old_keys) {
             merged.push(later);
         }
         self.set = merged;
