@@ -74,7 +74,8 @@ impl Keys {
         );
         for (kind, queries) in ["hit", "miss", "mixed"].into_iter().zip(&self.queries) {
             for style in ["tight", "dependent"] {
-                let (mut at, zero) = (0, black_box(0));
+                let mut at = 0;
+                let zero = black_box(0);
                 criterion.bench_function(&format!("{name}/{size}/{kind}/{style}"), |bencher| {
                     match style {
                         "tight" => bencher.iter(|| {
@@ -97,14 +98,11 @@ fn hash(key: u32) -> u64 {
 
 fn filters(criterion: &mut Criterion) {
     for keys in SIZES.map(Keys::new) {
-        let (size, hashes) = (keys.listed.len(), || {
-            keys.listed.iter().map(|&key| hash(key))
-        });
+        let size = keys.listed.len();
+        let hashes = || keys.listed.iter().map(|&key| hash(key));
         let blocks = Filter::blocks_for(size, 0.01);
-        let (filter, memory) = (
-            Filter::new(0, blocks),
-            WritableMapping::anonymous(Filter::words(blocks)).unwrap(),
-        );
+        let filter = Filter::new(0, blocks);
+        let memory = WritableMapping::anonymous(Filter::words(blocks)).unwrap();
         hashes().for_each(|hash| filter.insert(&memory, hash));
         keys.time(criterion, "filter/ours", Some(blocks * 64), |key| {
             filter.contains(&memory, hash(key))
@@ -153,14 +151,11 @@ fn lookups(criterion: &mut Criterion) {
             .iter()
             .for_each(|&key| census.count(&Entry::Address(network(key)), attributes));
         // A filter of one block has all its bits set, so every lookup goes to the table.
-        for (name, has_filter) in [("lookup/ours", true), ("lookup/ours-without-filter", false)] {
-            let plan = Plan::new(
-                &census,
-                1,
-                if has_filter { 0.01 } else { 1.0 },
-                Secrets::random().unwrap(),
-            )
-            .unwrap();
+        for (name, false_positive_rate) in
+            [("lookup/ours", 0.01), ("lookup/ours-without-filter", 1.0)]
+        {
+            let plan =
+                Plan::new(&census, 1, false_positive_rate, Secrets::random().unwrap()).unwrap();
             let mut writer =
                 MapWriter::new(WritableMapping::anonymous(plan.words()).unwrap(), plan, 0);
             let mut loader = writer.stage();
@@ -169,21 +164,15 @@ fn lookups(criterion: &mut Criterion) {
                 .for_each(|&key| loader.insert(&Entry::Address(network(key)), attributes));
             drop(loader);
             writer.publish();
-            let (map, scratch, probes) = (
-                writer.map(),
-                &mut Scratch::default(),
-                &mut Probes::default(),
-            );
+            let map = writer.map();
+            let scratch = &mut Scratch::default();
+            let probes = &mut Probes::default();
             keys.time(criterion, name, Some(map.bytes()), |key| {
                 let subject = Subject {
                     address: Some(network(key).into()),
                     ..Subject::default()
                 };
-                let verdict = if has_filter {
-                    map.check(&subject, 0, scratch, probes)
-                } else {
-                    map.confirm(&subject, 0, scratch, probes, None)
-                };
+                let verdict = map.check(&subject, 0, scratch, probes);
                 matches!(verdict, Ok(Verdict::Blocked(_)))
             });
         }

@@ -8,7 +8,7 @@ pub fn quote(text: &[u8]) -> String {
     format!("{shown:?}{more}")
 }
 
-/// The same for a sentence that may have someone's text in it.
+/// A sentence that may have someone's text in it: escaped, shortened, and less any token's secret.
 pub fn printable(text: &str) -> String {
     let (shown, more) = abridge(text.as_bytes(), 400);
     escape_controls(&shown).into_owned() + more

@@ -2,8 +2,10 @@
 
 use std::fmt::{Display, Write};
 
+/// The `Content-Type` of a page.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+/// A page of metrics, being written.
 #[derive(Default)]
 pub struct Page {
     text: String,
@@ -23,7 +25,7 @@ impl Page {
         let _ = writeln!(self.text, "# TYPE bloom_blocklist_{name} {kind}");
     }
 
-    /// Label values are [names](crate::name) and numbers, which need no escaping.
+    /// Adds a sample to the last family. Label values are [names](crate::name) and numbers, which need no escaping.
     pub fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
         let labels: Vec<_> = labels
             .iter()
@@ -37,6 +39,7 @@ impl Page {
         );
     }
 
+    /// The finished page.
     pub fn into_text(self) -> String {
         self.text
     }

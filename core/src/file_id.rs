@@ -10,10 +10,12 @@ use std::path::Path;
 pub struct FileId(u64, u64);
 
 impl FileId {
+    /// The identity of the file that has this metadata.
     pub fn of(metadata: &Metadata) -> Self {
         Self(metadata.dev(), metadata.ino())
     }
 
+    /// The identity of the file that is at the path now.
     pub fn at(path: &Path) -> io::Result<Self> {
         fs::metadata(path).map(|metadata| Self::of(&metadata))
     }

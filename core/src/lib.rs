@@ -9,3 +9,4 @@ pub mod exposition;
 pub mod file_id;
 pub mod map;
 pub mod name;
+mod padded;

@@ -1,38 +1,46 @@
 //! The map: one zone's entries in shared memory, with one writer and any number of readers.
 //!
-//! A counting Bloom [`filter`] answers most lookups from one cache line, and an exact [`table`]
-//! confirms its hits. `docs/design.md` has the byte layout and the publishing protocol.
+//! A counting Bloom [`Filter`] answers most lookups from one cache line, and an exact table confirms
+//! its hits. Start at [`Map::check`] for reading, and at [`MapWriter`] for writing. `docs/design.md`
+//! has the byte layout, the publishing protocol and a glossary.
 
 mod attributes;
+mod budget;
+mod candidates;
 mod confirm;
 mod file;
 mod filter;
 mod format;
-mod key;
+mod hit_rate;
+mod levels;
 mod mapping;
 mod memory;
-mod nodes;
+mod network_key;
+mod param_trie;
+mod plan;
+mod prefetch;
 mod reader;
+mod scratch;
 mod screen;
-mod stem;
+mod subject;
 mod table;
+mod url_hints;
+mod url_key;
 mod verdict;
+mod view;
 mod writer;
 
 pub use attributes::{Attributes, Effect, NEVER};
-pub use file::{Follower, OpenError, Predecessor};
+pub use budget::Unfinished;
+pub use confirm::Probes;
+pub use file::{DEFAULT_DIR, Follower, OpenError, Predecessor, path_in};
 pub use filter::Filter;
 pub use format::{FormatError, Secrets, VERSION};
 pub use mapping::{Mapping, WritableMapping};
 pub use memory::Memory;
-pub use nodes::Scratch;
-pub use reader::{Map, Probes, Unfinished};
-pub use verdict::{Client, Match, Subject, Verdict};
-pub use writer::{Census, Loader, MapWriter, Plan};
-
-/// Where the updater publishes, and nginx looks, unless told otherwise.
-pub const DEFAULT_DIR: &str = "/run/bloom-blocklist";
-
-pub fn path_in(dir: &std::path::Path, zone: &str) -> std::path::PathBuf {
-    dir.join(format!("{zone}.map"))
-}
+pub use plan::{Census, Plan};
+pub use scratch::Scratch;
+pub use subject::{Client, Subject};
+pub use verdict::{Match, Verdict};
+pub use view::Map;
+pub use writer::{Loader, MapWriter};

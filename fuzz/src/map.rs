@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
-use bloom_blocklist_core::entry::hash_token;
-use bloom_blocklist_core::map::{Map, Memory, Scratch, Subject};
+use bloom_blocklist_core::entry::{RawUrl, hash_token};
+use bloom_blocklist_core::map::{Map, Memory, Probes, Scratch, Subject};
 use bloom_blocklist_fuzz::assert_printable;
 
 static GOOD: LazyLock<Arc<[AtomicU64]>> = LazyLock::new(|| {
@@ -55,10 +55,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let address = Some(client.parse::<std::net::IpAddr>().unwrap().into());
         let subject = Subject {
             address,
-            url: Some((host.as_bytes(), target.as_bytes())),
+            url: Some(RawUrl { host: host.as_bytes(), target: target.as_bytes() }), other_host: Some(b"b.example"),
             token: Some(hash_token(b"a")),
         };
-        let _ = map.screen(&subject, &mut Scratch::default());
+        let _ = map.check(&subject, 0, &mut Scratch::default(), &mut Probes::default());
         for found in map
             .explain(&subject, 0, &mut Scratch::default())
             .map_or(Vec::new(), |(_, matches)| matches)

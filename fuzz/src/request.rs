@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use bloom_blocklist_core::entry::{Entry, Parsed, RequestUrl};
+use bloom_blocklist_core::entry::{Entry, Parsed, RawUrl, RequestUrl};
 use bloom_blocklist_core::map::{Probes, Scratch, Subject, Verdict};
 use bloom_blocklist_fuzz::ENTRIES;
 
@@ -11,13 +11,11 @@ static MAP: LazyLock<
 > = LazyLock::new(bloom_blocklist_fuzz::map);
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let (subject, scratch) = (
-        Subject {
-            url: RequestUrl::split(text),
+    let subject = Subject {
+            url: RawUrl::split(text),
             ..Subject::default()
-        },
-        &mut Scratch::default(),
-    );
+        };
+let scratch = &mut Scratch::default();
     let verdict = MAP
         .map()
         .check(&subject, 0, scratch, &mut Probes::default())
@@ -31,16 +29,15 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     );
 
     // A request's quick reading of a path agrees with an entry's thorough one.
-    if let (Ok(Parsed::Url(url)), Some((host, target))) = (Parsed::new(text), subject.url)
+    if let Ok(Parsed::Url(url)) = Parsed::new(text) && let Some(raw) = subject.url
         && text.trim_ascii() == text
         && !text.contains(&b'*')
         && !text.starts_with(b"=")
     {
         let url = url.as_url();
-        let request = RequestUrl::new(host, target);
+        let request = RequestUrl::new(raw, false);
         assert_eq!(
-            &request.reading(0)[request.host_len()..],
-            url.path,
+            request.paths().next(), Some(url.path),
             "{}",
             Entry::Url(url)
         );

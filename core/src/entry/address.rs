@@ -1,14 +1,21 @@
 //! Addresses, networks and ranges.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, IpSubnets, Ipv4Net, Ipv4Subnets, Ipv6Subnets};
-use wide::u8x16;
 
-use super::{Cause, Parsed, number, split_once, window};
+use super::error::Cause;
+use super::ipv4::parse_v4;
+use super::text::{number, split_once};
 
 /// What word processors make of the hyphen in a range.
 const EN_DASH: char = '\u{2013}';
+
+/// What the spelling of an address entry can be.
+pub enum Addresses {
+    Network(IpNet),
+    Range(Range),
+}
 
 /// Addresses from `first` to `last`, both of one family.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +45,7 @@ impl Range {
         }
     }
 
+    /// The fewest networks that make up the range.
     pub fn networks(&self) -> impl Iterator<Item = IpNet> + use<> {
         let subnets: IpSubnets = match (self.first, self.last) {
             (IpAddr::V4(first), IpAddr::V4(last)) => Ipv4Subnets::new(first, last, 0).into(),
@@ -65,6 +73,7 @@ fn to_v6(address: IpAddr) -> Ipv6Addr {
     }
 }
 
+/// Turns a network within `::ffff:0:0/96` into the IPv4 network that it stands for.
 fn unmap(net: IpNet) -> IpNet {
     match (net, net.addr().to_canonical()) {
         (IpNet::V6(v6), IpAddr::V4(v4)) => Ipv4Net::new_assert(v4, v6.prefix_len() - 96).into(),
@@ -86,37 +95,34 @@ pub fn quick_network(text: &[u8]) -> Option<IpNet> {
 
 /// Reads an address, a network or a range. `None` leaves the text to the other kinds of entry.
 #[inline]
-pub(super) fn parse(text: &[u8]) -> Option<Result<Parsed, Cause>> {
+pub fn parse(text: &[u8]) -> Option<Result<Addresses, Cause>> {
     if let Some(net) = quick_network(text) {
-        return Some(Ok(Parsed::Network(net)));
+        return Some(Ok(Addresses::Network(net)));
     }
     if let (head, Some(length)) = split_once(text, b'/') {
         if !is_length_like(length) {
             return None;
         }
         return match parse_bare(head) {
-            Some(address) => Some(network(address, length).map(Parsed::Network)),
+            Some(address) => Some(network(address, length).map(Addresses::Network)),
             None => is_v6_like(head).then_some(Err(Cause::Ipv6)),
         };
     }
     if let Some(address) = parse_client(text) {
-        return Some(Ok(Parsed::Network(address.into())));
+        return Some(Ok(Addresses::Network(address.into())));
     }
-    if let Some((first, last)) = str::from_utf8(text)
-        .ok()
-        .and_then(|text| text.split_once(['-', EN_DASH]))
-        && let (Some(first), Some(last)) = (
-            parse_address(first.trim().as_bytes()),
-            parse_address(last.trim().as_bytes()),
-        )
+    if let Ok(text) = str::from_utf8(text)
+        && let Some((first, last)) = text.split_once(['-', EN_DASH])
+        && let Some(first) = parse_address(first.trim().as_bytes())
+        && let Some(last) = parse_address(last.trim().as_bytes())
     {
-        return Some(Range::new(first, last).map(Parsed::Range));
+        return Some(Range::new(first, last).map(Addresses::Range));
     }
     is_v6_like(text).then_some(Err(Cause::Ipv6))
 }
 
 /// Whether this, after an address and a slash, was meant as a prefix length or a netmask.
-pub(super) fn is_length_like(text: &[u8]) -> bool {
+pub fn is_length_like(text: &[u8]) -> bool {
     text.iter()
         .all(|byte| byte.is_ascii_digit() || b"+-.".contains(byte))
 }
@@ -144,8 +150,8 @@ fn network(address: IpAddr, length: &[u8]) -> Result<IpNet, Cause> {
 pub fn parse_client(text: &[u8]) -> Option<IpAddr> {
     parse_address(text).or_else(|| {
         let colon = memchr::memrchr(b':', text)?;
-        let (address, port) = (&text[..colon], &text[colon + 1..]);
-        number::<u16>(port)?;
+        let address = &text[..colon];
+        let _port: u16 = number(&text[colon + 1..])?;
         if address.starts_with(b"[") {
             parse_address(address)
         } else {
@@ -172,44 +178,4 @@ fn parse_bare(text: &[u8]) -> Option<IpAddr> {
         .parse::<Ipv6Addr>()
         .ok()
         .map(IpAddr::V6)
-}
-
-/// Unlike the standard library's parser, this takes zero-padded octets, as decimal. No branch
-/// depends on the lengths of the octets, which the processor could not predict.
-#[inline]
-pub fn parse_v4(text: &[u8]) -> Option<Ipv4Addr> {
-    let halves = match (text.first_chunk(), text.last_chunk(), text) {
-        (Some(&first), Some(&last), _) if text.len() < 16 => [
-            u64::from_le_bytes(first),
-            u64::from_le_bytes(last) >> 8 >> ((15 - text.len()) * 8),
-        ],
-        (.., &[a, b, c, d, e, f, g]) => [u64::from_le_bytes([a, b, c, d, e, f, g, 0]), 0],
-        _ => return None,
-    };
-    let lane = u8x16::from_array(
-        halves
-            .map(u64::to_le_bytes)
-            .as_flattened()
-            .try_into()
-            .ok()?,
-    );
-    let values = lane - u8x16::splat(b'0');
-    let digits = values.min(u8x16::splat(9)).simd_eq(values).to_bitmask();
-    let mut ends = window::is(lane, b'.').to_bitmask() | 1 << text.len();
-    if digits | ends != (2 << text.len()) - 1 {
-        return None;
-    }
-    let (mut address, mut start, mut is_valid) = (0, 0, true);
-    for _ in 0..4 {
-        let end = ends.trailing_zeros();
-        let further_digits = end.wrapping_sub(start + 1);
-        // Its digits at the top of a word, with zeros before them.
-        let word = u32::from_le_bytes(*values.as_array()[start.min(12) as usize..].first_chunk()?);
-        let word = (word & 0x0f0f_0f0f) << (24 - further_digits % 4 * 8);
-        // Tens and units in pairs, and then the two pairs.
-        let octet = ((word * 10 + (word >> 8)) & 0x00ff_00ff).wrapping_mul(100 << 16 | 1) >> 16;
-        is_valid &= (further_digits < 3) & (octet < 256);
-        (address, start, ends) = (address << 8 | octet, end + 1, ends & ends.wrapping_sub(1));
-    }
-    (is_valid && ends == 0).then(|| Ipv4Addr::from_bits(address))
 }

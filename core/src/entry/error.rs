@@ -2,6 +2,7 @@
 
 use crate::escape::quote;
 
+/// What is wrong with a spelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
     #[error("it is empty")]
@@ -36,7 +37,7 @@ pub enum Cause {
     MailAddress,
     #[error("the host has an empty label")]
     EmptyLabel,
-    #[error("the host is longer than {} bytes", super::url::MAX_HOST_LEN)]
+    #[error("the host is longer than {} bytes", super::host::MAX_HOST_LEN)]
     LongHost,
     #[error("a host cannot contain {0:?}")]
     HostCharacter(char),
@@ -56,6 +57,7 @@ pub enum Cause {
     TooBroad(&'static str),
 }
 
+/// A spelling that is no entry, safely quoted, and why.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("invalid entry {quoted}: {cause}")]
 pub struct EntryError {
@@ -64,6 +66,7 @@ pub struct EntryError {
 }
 
 impl EntryError {
+    /// Keeps only as much of the text as a message shows.
     #[cold]
     pub fn new(text: &[u8], cause: Cause) -> Self {
         Self {

@@ -1,251 +1,264 @@
 //! The exact half of a check: following the filter's hits into the tables.
 
-use super::attributes::Attributes;
-use super::key::{self, Digest, Family, Trail, V4, V6};
+use super::attributes::{Effect, PackedAttributes};
+use super::budget::Budget;
+use super::candidates::{self, Candidate};
+use super::levels::LevelSet;
 use super::memory::Memory;
-use super::nodes::{Node, Scratch, Shapes};
-use super::reader::{Map, Probes};
-use super::stem;
+use super::network_key::{self, Family, V4, V6};
+use super::param_trie::{self, ParamWalk};
+use super::scratch::CurrentUrl;
+use super::subject::{Client, Subject};
 use super::table::{Anchor, Side, TableId};
-use super::verdict::{Client, Place, Subject, Tally};
-use crate::entry::{RequestUrl, Scope, TokenHash, Walk};
+use super::url_hints::UrlHints;
+use super::url_key::{TOKEN_VARIANT, UrlDigest, token_anchor, token_hash};
+use super::verdict::{MatchedPart, UrlPart, VerdictBuilder};
+use super::view::Map;
+use crate::entry::{RawUrl, RequestUrl, TokenHash, UrlVariant};
 
-/// One attempt, on one generation.
-pub(super) struct Confirm<'a, 't, M> {
+/// How the filter did, for the metrics.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Probes {
+    /// Lookups in the filter.
+    pub total: u64,
+    /// Those that went on to a table.
+    pub hits: u64,
+    /// Those of the hits for which the table had no key.
+    pub false_positives: u64,
+}
+
+/// One try at a check, on one generation.
+pub struct Attempt<'a, 'v, M> {
     pub map: &'a Map<M>,
     pub side: Side,
     pub probes: &'a mut Probes,
-    /// Steps left. Below zero, no more is looked up, and what was found means nothing.
-    pub budget: &'a mut isize,
-    pub tally: &'a mut Tally<'t>,
+    pub budget: &'a mut Budget,
+    pub verdict: &'a mut VerdictBuilder<'v>,
 }
 
-impl<M: Memory> Confirm<'_, '_, M> {
+/// The URL whose candidates are being looked up.
+struct UrlLookup<'u> {
+    url: &'u RequestUrl,
+    is_other_host: bool,
+    /// The last digest that was needed. The next goes on from it, so that no byte of a long path is
+    /// digested twice.
+    last: Option<(Candidate, UrlDigest)>,
+}
+
+impl<M: Memory> Attempt<'_, '_, M> {
+    /// Looks up one value after another, until one is blocked. The address comes first, since a trust
+    /// of it counts for the others.
     #[inline(always)]
-    pub fn subject(&mut self, subject: &Subject<'_>, scratch: &mut Scratch) {
+    pub fn look_up(&mut self, subject: &Subject<'_>, current: &mut CurrentUrl) {
         match subject.address {
-            Some(client) if client.is_v6 => self.network(V6(client.bits()), client),
-            Some(client) => self.network(V4(client.bits() as u32), client),
+            Some(client) if client.is_v6 => self.address(V6(client.bits()), client),
+            Some(client) => self.address(V4(client.bits() as u32), client),
             None => {}
         }
-        if let Some(hash) = subject.token.as_ref().filter(|_| !self.tally.is_blocked()) {
-            self.token(hash);
-        }
-        if let Some(url) = subject.url.filter(|_| !self.tally.is_blocked())
-            && let Some(shapes) = Shapes::of(&self.map.memory)
+        if let Some(token) = &subject.token
+            && !self.verdict.is_blocked()
         {
-            self.url(url, shapes, scratch);
+            self.token(token);
+        }
+        for (url, is_other_host) in [(subject.url, false), (subject.other_url(), true)] {
+            if let Some(url) = url
+                && !self.verdict.is_blocked()
+                && let Some(hints) = UrlHints::read(&self.map.memory)
+            {
+                self.url(url, is_other_host, hints, current);
+            }
         }
     }
 
     #[inline(always)]
     fn may_hold(&mut self, table: TableId, hash: u64) -> bool {
         self.probes.total += 1;
-        *self.budget >= 0 && self.map.may_hold(table, hash)
+        !self.budget.is_spent() && self.map.may_hold(table, hash)
     }
 
-    /// Shows `found` the variant and attributes of each entry under the anchor.
+    /// Shows `found` the variant and the attributes of each entry under the anchor.
     #[inline(always)]
     fn search(
         &mut self,
         anchor: &Anchor,
-        covers: impl Fn(u8) -> bool,
-        found: impl Fn(&mut Tally<'_>, u8, Attributes),
+        found: impl Fn(&mut VerdictBuilder<'_>, u8, PackedAttributes),
     ) {
-        let (table, mut held) = (self.map.layout.table(anchor.table), false);
-        let searched = table.search(&self.map.memory, anchor, |_, head| {
-            held = true;
-            if head.is_visible(self.side)
-                && covers(head.variant())
-                && let Some(attributes) = self
-                    .map
-                    .layout
-                    .attributes
-                    .get(&self.map.memory, table.attributes_of(head))
-            {
-                found(self.tally, head.variant(), attributes);
+        let Map { memory, layout } = self.map;
+        let table = layout.table(anchor.table);
+        let mut has_key = false;
+        let search = table.search(memory, anchor, |_, head| {
+            has_key = true;
+            if !head.is_visible(self.side) {
+                // A slot of the other side may be half written, so nothing is concluded from it.
+                return true;
             }
-            // A slot of the other side may be half written, so nothing is concluded from it.
-            head.has_company() || !head.is_visible(self.side)
+            if let Some(attributes) = layout.attributes.get(memory, table.value(head)) {
+                found(self.verdict, head.variant(), attributes);
+            }
+            head.has_sibling()
         });
-        *self.budget -= searched.steps as isize;
+        self.budget.spend(search.steps);
         self.probes.hits += 1;
-        self.probes.false_positives += u64::from(!held);
+        self.probes.false_positives += u64::from(!has_key);
     }
 
     #[inline(never)]
-    fn network<A: Family>(&mut self, address: A, client: Client) {
+    fn address<A: Family>(&mut self, address: A, client: Client) {
         let secrets = &self.map.layout.secrets;
-        let anchor_at = |level| address.anchor(A::anchor_len(level), secrets);
-        // All are asked before any is searched, so that the tables' cache misses overlap.
-        let hits = key::levels_in(address.levels_near(&self.map.memory)).fold(0, |hits, level| {
-            let anchor = anchor_at(level);
-            hits | u64::from(self.may_hold(anchor.table, anchor.hash)) << level
-        });
-        for level in key::levels_in(hits) {
+        // The filter is asked at every level before any table is, so that their cache misses overlap.
+        let mut hits = LevelSet::default();
+        for level in address.levels_to_probe(&self.map.memory) {
+            let anchor = address.anchor(A::anchor_len(level), secrets);
+            hits.insert_if(level, self.may_hold(anchor.table, anchor.hash));
+        }
+        for level in hits {
             let anchor_len = A::anchor_len(level);
-            let len_of = |variant: u8| anchor_len + (variant | 1).ilog2() as u8;
             self.search(
-                &anchor_at(level),
-                |variant| {
-                    len_of(variant) <= client.prefix_len
-                        && variant == address.variant(anchor_len, len_of(variant))
-                },
-                |tally, variant, attributes| {
-                    if !attributes.effect.spares(&client) {
-                        tally.add(attributes, Place::network(len_of(variant)), || None);
+                &address.anchor(anchor_len, secrets),
+                |verdict, variant, attributes| {
+                    let prefix_len = network_key::prefix_len(anchor_len, variant);
+                    let covers = prefix_len <= client.prefix_len
+                        && variant == address.variant(anchor_len, prefix_len);
+                    let is_spared =
+                        || attributes.unpack().effect == Effect::BlockPublic && client.is_private();
+                    if covers && !is_spared() {
+                        verdict.add(attributes, MatchedPart::Network { prefix_len }, None);
                     }
                 },
             );
         }
-        self.tally.settle();
+        self.verdict.end_value();
     }
 
     #[inline(never)]
-    fn token(&mut self, hash: &TokenHash) {
-        if self.may_hold(
-            TableId::Digest,
-            key::token_trail(hash, &self.map.layout.secrets).0,
-        ) {
+    fn token(&mut self, token: &TokenHash) {
+        let secrets = &self.map.layout.secrets;
+        if self.may_hold(TableId::Digest, token_hash(token, secrets).0) {
             self.search(
-                &key::token_anchor(hash, &self.map.layout.secrets),
-                |variant| variant == key::TOKEN_VARIANT,
-                |tally, _, attributes| tally.add(attributes, Place::TOKEN, || None),
+                &token_anchor(token, secrets),
+                |verdict, variant, attributes| {
+                    if variant == TOKEN_VARIANT {
+                        verdict.add(attributes, MatchedPart::Token, None);
+                    }
+                },
             );
         }
-        self.tally.settle();
+        self.verdict.end_value();
     }
 
     #[inline(never)]
-    fn url(&mut self, url: (&[u8], &[u8]), shapes: Shapes, scratch: &mut Scratch) {
-        let secrets = &self.map.layout.secrets;
-        scratch.turn_to(url, shapes, secrets);
-        let (url, mut reading, mut last) = (scratch.url(), 0, None);
-        let mut visit = |node: Node| {
+    fn url(
+        &mut self,
+        raw: RawUrl<'_>,
+        is_other_host: bool,
+        hints: UrlHints,
+        current: &mut CurrentUrl,
+    ) {
+        let layout = &self.map.layout;
+        current.update(raw, hints, layout);
+        let mut lookup = UrlLookup {
+            url: &current.request,
+            is_other_host,
+            last: None,
+        };
+        let mut reading = 0;
+        let mut visit = |candidate: Candidate| {
             // Each reading has a verdict of its own, so that an allow in one cannot lift a block in another.
-            if std::mem::replace(&mut reading, node.reading) != node.reading {
-                self.tally.settle();
+            if candidate.reading != reading {
+                reading = candidate.reading;
+                self.verdict.end_value();
             }
-            if node.is_stem {
-                self.query(url, &node, &mut last);
-            } else {
-                *self.budget -= 1;
-                if self.may_hold(TableId::Digest, node.trail.0) {
-                    self.path(url, &node, &mut last);
-                }
+            if candidate.with_params {
+                return self.query(&mut lookup, &candidate, &mut current.params);
+            }
+            self.budget.spend(1);
+            if self.may_hold(TableId::Digest, candidate.hash.0) {
+                self.path(&mut lookup, &candidate);
             }
         };
-        match scratch.nodes() {
-            Some(nodes) => nodes.iter().copied().for_each(visit),
-            None => shapes.walk(url, secrets, &mut visit),
+        match current.candidates.all() {
+            Some(all) => all.iter().copied().for_each(visit),
+            None => candidates::for_each(&current.request, &hints, &layout.secrets, &mut visit),
         }
-        self.tally.settle();
+        self.verdict.end_value();
     }
 
-    /// Goes on from the last one, so that no byte of a long path is hashed twice.
     #[inline(always)]
-    fn digest<'d>(
-        &self,
-        url: &RequestUrl,
-        node: &Node,
-        last: &'d mut Option<(Digest, Node)>,
-    ) -> &'d Digest {
-        let text = url.reading(node.reading.into());
-        last.take_if(|(_, last)| {
-            (last.start, last.reading) != (node.start, node.reading) || last.end > node.end
+    fn digest(&self, lookup: &mut UrlLookup<'_>, candidate: &Candidate) -> UrlDigest {
+        let earlier = lookup.last.filter(|(last, _)| {
+            last.reading == candidate.reading
+                && last.start == candidate.start
+                && last.len <= candidate.len
         });
-        let (digest, done) = last.get_or_insert_with(|| {
-            (
-                Digest::new(url.host_len() - node.start, &self.map.layout.secrets),
-                Node {
-                    end: node.start,
-                    ..*node
-                },
-            )
-        });
-        digest.extend(&text[done.end..node.end]);
-        done.end = node.end;
+        let digest = candidate.host_and_path(lookup.url).digest(
+            candidate.len,
+            earlier.map(|(_, digest)| digest),
+            &self.map.layout.secrets,
+        );
+        lookup.last = Some((*candidate, digest));
         digest
     }
 
+    /// Finds the entries without parameters that are filed at this candidate.
     #[inline(never)]
-    fn path(&mut self, url: &RequestUrl, node: &Node, last: &mut Option<(Digest, Node)>) {
-        let anchor = self.digest(url, node, last).anchor(node.trail);
-        self.search(&anchor, covers(url, node), |tally, variant, attributes| {
-            tally.add(attributes, Place::url(url, node, variant), || None)
-        });
+    fn path(&mut self, lookup: &mut UrlLookup<'_>, candidate: &Candidate) {
+        let anchor = self.digest(lookup, candidate).anchor(candidate.hash);
+        self.search_url(&anchor, lookup, candidate, || None);
     }
 
-    /// Finds entries whose parameters are among the request's. Both are sorted, so this is a walk
-    /// down a trie of stems, which may pass over any parameter of the request.
+    /// Finds the entries that have this candidate's path, and parameters that are among the request's.
     #[cold]
-    fn query(&mut self, url: &RequestUrl, node: &Node, last: &mut Option<(Digest, Node)>) {
-        let (Some(first_mark), _) = stem::find(&self.map.memory, &self.map.layout, node.trail)
-        else {
+    fn query(&mut self, lookup: &mut UrlLookup<'_>, candidate: &Candidate, walk: &mut ParamWalk) {
+        let Map { memory, layout } = self.map;
+        let Some(next) = param_trie::find(memory, layout, candidate.hash).next else {
             return;
         };
-        let (params, digest) = (url.params(), *self.digest(url, node, last));
-        let Walk { marks, stems } = &mut *params.walk();
-        if marks.is_empty() {
-            marks.extend(
-                params
-                    .iter()
-                    .map(|param| stem::mark_of(param, &self.map.layout)),
-            );
-        }
-        stems.clear();
-        let mut from = 0;
-        while *self.budget >= 0 {
-            let (trail, wanted) = stems
-                .last()
-                .map_or((node.trail, first_mark), |&(_, hash, mark)| {
-                    (Trail(hash), mark)
+        let path_digest = self.digest(lookup, candidate);
+        walk.set_query(
+            candidate.reading,
+            lookup.url.query(candidate.reading.into()),
+            layout,
+        );
+        walk.start(candidate.hash, next);
+        while let Some(hash) = walk.advance(self.budget) {
+            if self.may_hold(TableId::Digest, hash.0) {
+                let mut digest = path_digest;
+                for index in walk.chosen() {
+                    self.budget.spend_on_digest(walk.param(index).len());
+                    digest = digest.with_param(walk.param(index));
+                }
+                self.search_url(&digest.anchor(hash), lookup, candidate, || {
+                    Some(walk.chosen().collect())
                 });
-            let passed = marks[from..]
-                .iter()
-                .position(|&mark| wanted == stem::ANY || mark == wanted);
-            *self.budget -= 1 + passed.unwrap_or(marks.len() - from) as isize / 16;
-            let Some(next) = passed.map(|passed| from + passed) else {
-                let Some((last, ..)) = stems.pop() else {
-                    return;
-                };
-                from = last + 1;
-                continue;
-            };
-            let longer = trail.param(params.get(next));
-            if self.may_hold(TableId::Digest, longer.0) {
-                let chosen = || stems.iter().map(|&(index, ..)| index).chain([next]);
-                let digest = chosen().fold(digest, |digest, index| {
-                    *self.budget -= 1 + params.get(index).len() as isize / 8;
-                    digest.with_param(params.get(index))
-                });
-                self.search(
-                    &digest.anchor(longer),
-                    covers(url, node),
-                    |tally, variant, attributes| {
-                        tally.add(attributes, Place::url(url, node, variant), || {
-                            Some(Box::new(chosen().collect()))
-                        })
-                    },
-                );
             }
-            let (mark, steps) = stem::find(&self.map.memory, &self.map.layout, longer);
-            *self.budget -= (steps + params.get(next).len() / 64) as isize;
-            stems.extend(mark.map(|mark| (next, longer.0, mark)));
-            from = next + 1;
+            walk.descend(hash, param_trie::find(memory, layout, hash), self.budget);
         }
     }
-}
 
-/// Which variants of a node's entries cover the URL.
-#[inline(always)]
-fn covers(url: &RequestUrl, node: &Node) -> impl Fn(u8) -> bool {
-    let subtrees = 1u16 << node.scope as u8 | 1 << Scope::HostAndBelow as u8;
-    let is_whole = node.end == url.reading(node.reading.into()).len();
-    let variants = if is_whole {
-        subtrees | subtrees << 4
-    } else {
-        subtrees
-    };
-    move |variant| variants >> variant & 1 != 0
+    #[inline(always)]
+    fn search_url(
+        &mut self,
+        anchor: &Anchor,
+        lookup: &UrlLookup<'_>,
+        candidate: &Candidate,
+        params: impl Fn() -> Option<Box<[usize]>>,
+    ) {
+        let ignore_case = self.map.layout.ignore_case;
+        let host_len = candidate.host_and_path(lookup.url).host_len;
+        self.search(anchor, |verdict, variant, attributes| {
+            if let Some(variant) = UrlVariant::from_byte(variant)
+                && candidate.is_covered_by(variant, lookup.url)
+            {
+                let part = UrlPart {
+                    under_other_host: lookup.is_other_host,
+                    ignore_case,
+                    reading: candidate.reading,
+                    variant,
+                    host_len: host_len as u16,
+                    path_len: (candidate.len - host_len) as u32,
+                };
+                verdict.add(attributes, MatchedPart::Url(part), params());
+            }
+        });
+    }
 }

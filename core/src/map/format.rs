@@ -7,17 +7,28 @@ use super::table::{Head, Table, TableId};
 use crate::name;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMMAP");
+/// The map's format. A module and an updater work together only if theirs are the same.
 pub const VERSION: u64 = 3;
 
-/// These never change, and the last is a checksum of the others.
+// The first words never change once they are written. The magic and the version come before these.
+const SECRETS: usize = 2;
+const FLAGS_AND_SOURCES: usize = 5;
+const FILTER_BLOCKS: usize = 6;
+const ATTRIBUTE_COUNT: usize = 7;
+const TABLE_SLOTS: usize = 8;
+const CHECKSUM: usize = 15;
 const FIXED_WORDS: usize = 16;
+
+/// A flag in the word that has the number of sources in its low bits.
+const IGNORE_CASE: u64 = 1 << 63;
 
 // These three places are the same in every version, so that any updater can retire any map.
 pub const GENERATION: usize = 16;
 pub const MOVING: usize = 17;
 pub const ENTRIES: usize = 33;
 
-// What the zone holds, so that a lookup skips the rest. One cache line, with the generation.
+// These hints say what the zone holds, so that a lookup skips the rest. They share the generation's
+// cache line.
 pub const V4_LEVELS: usize = 18;
 pub const V6_LEVELS: usize = 19;
 pub const ANY_HOST_DEPTHS: usize = 20;
@@ -28,11 +39,12 @@ pub const BELOW_LABELS: usize = 23;
 pub const HEARTBEAT: usize = 32;
 
 /// A byte for each IPv4 /16, and a word for each hash of an IPv6 /32: the levels used there.
-pub const V4_GUIDE: usize = 40;
-pub const V6_GUIDE: usize = V4_GUIDE + (1 << 16) / 8;
-pub const V6_GUIDE_WORDS: usize = 4096;
-const SOURCES: usize = V6_GUIDE + V6_GUIDE_WORDS;
+pub const V4_LEVEL_HINTS: usize = 40;
+pub const V6_LEVEL_HINTS: usize = V4_LEVEL_HINTS + (1 << 16) / 8;
+pub const V6_LEVEL_HINT_WORDS: usize = 4096;
+const SOURCES: usize = V6_LEVEL_HINTS + V6_LEVEL_HINT_WORDS;
 
+/// Why a file cannot be used as a map.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
     #[error("it is not a bloom-blocklist map")]
@@ -53,7 +65,7 @@ pub enum FormatError {
     Length { expected: usize, found: usize },
 }
 
-/// Random, so that nobody who cannot read the map can choose entries that collide.
+/// The keys of a map's hashes. They are random, so that nobody who cannot read the map can choose entries that collide.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Secrets {
@@ -62,6 +74,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
+    /// New secrets, from the system's generator.
     pub fn random() -> std::io::Result<Self> {
         Ok(Self {
             seed: getrandom::u64()?,
@@ -79,7 +92,7 @@ pub struct Sizes {
     pub slots: [usize; TableId::COUNT],
 }
 
-/// What every check reads comes first, in one cache line.
+/// Where each part of one map lies. What every check reads comes first, in one cache line.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Layout {
@@ -101,13 +114,11 @@ impl Layout {
         let attributes = AttributeTable::new(end, sizes.attributes);
         end += sizes.attributes;
         let tables = TableId::ALL.map(|id| {
-            // A stem has a mark where the others have their attributes.
-            let attributes = if id == TableId::Stem {
-                1 << Head::MAX_ATTRIBUTES_BITS
-            } else {
-                sizes.attributes
+            let values = match id {
+                TableId::ParamTrie => 1 << Head::MAX_VALUE_BITS,
+                _ => sizes.attributes,
             };
-            let table = Table::new(end, id, sizes.slots[id as usize], attributes);
+            let table = Table::new(end, id, sizes.slots[id as usize], values);
             end += table.words();
             table
         });
@@ -128,21 +139,13 @@ impl Layout {
             digest_key: [key0, key1],
         } = self.secrets;
         let mut header = [0; FIXED_WORDS];
-        header[..5].copy_from_slice(&[MAGIC, VERSION, seed, key0, key1]);
-        let sizes = [
-            self.sizes.sources,
-            self.sizes.filter_blocks,
-            self.sizes.attributes,
-        ];
-        for (word, size) in header[5..]
-            .iter_mut()
-            .zip(sizes.into_iter().chain(self.sizes.slots))
-        {
-            *word = size as u64;
-        }
-        header[1 + 4] |= u64::from(self.ignore_case) << 63;
-        header[FIXED_WORDS - 1] =
-            xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
+        header[..FLAGS_AND_SOURCES].copy_from_slice(&[MAGIC, VERSION, seed, key0, key1]);
+        let flags = if self.ignore_case { IGNORE_CASE } else { 0 };
+        header[FLAGS_AND_SOURCES] = flags | self.sizes.sources as u64;
+        header[FILTER_BLOCKS] = self.sizes.filter_blocks as u64;
+        header[ATTRIBUTE_COUNT] = self.sizes.attributes as u64;
+        header[TABLE_SLOTS..CHECKSUM].copy_from_slice(&self.sizes.slots.map(|slots| slots as u64));
+        header[CHECKSUM] = xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
         header
     }
 
@@ -162,23 +165,20 @@ impl Layout {
             (magic, _) if magic == MAGIC.swap_bytes() => return Err(FormatError::ByteOrder),
             _ => return Err(FormatError::Foreign),
         }
-        // Bounded, so that the arithmetic of a layout cannot overflow; the checksum then fails.
-        let size = |at: usize| header[at].clamp(1, usize::MAX as u64 >> 16) as usize;
-        let slots = std::array::from_fn(|table| size(8 + table));
+        // Sizes are bounded, so that the arithmetic of a layout cannot overflow. The checksum then fails.
+        let size = |word: u64| word.clamp(1, usize::MAX as u64 >> 16) as usize;
         let sizes = Sizes {
-            sources: (header[5] as u16).into(),
-            filter_blocks: size(6),
-            attributes: size(7),
-            slots,
+            sources: size(header[FLAGS_AND_SOURCES] & !IGNORE_CASE),
+            filter_blocks: size(header[FILTER_BLOCKS]),
+            attributes: size(header[ATTRIBUTE_COUNT]),
+            slots: std::array::from_fn(|table| size(header[TABLE_SLOTS + table])),
         };
-        let mut layout = Self::new(
-            sizes,
-            Secrets {
-                seed: header[2],
-                digest_key: [header[3], header[4]],
-            },
-        );
-        layout.ignore_case = header[5] >> 63 != 0;
+        let secrets = Secrets {
+            seed: header[SECRETS],
+            digest_key: [header[SECRETS + 1], header[SECRETS + 2]],
+        };
+        let mut layout = Self::new(sizes, secrets);
+        layout.ignore_case = header[FLAGS_AND_SOURCES] & IGNORE_CASE != 0;
         if layout.header() != header {
             return Err(FormatError::Damaged);
         }

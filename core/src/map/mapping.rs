@@ -1,4 +1,4 @@
-//! The boundary with raw memory: the only `unsafe` that the map needs.
+//! The boundary with raw memory: mapping a file, and seeing it as atomic words.
 
 use std::fs::File;
 use std::io;
@@ -17,6 +17,8 @@ const ALWAYS_READABLE: usize = 64;
 /// Since Linux 6.1. Not every C library names it yet.
 const MADV_COLLAPSE: libc::c_int = 25;
 
+/// A mapping that the writer can store to.
+///
 /// A lookup in small pages misses the TLB, which no prefetch can hide. So a mapping starts on the
 /// boundary of a huge page, which the kernel does not see to for files on tmpfs.
 pub struct WritableMapping {
@@ -32,6 +34,7 @@ unsafe impl Send for WritableMapping {}
 unsafe impl Sync for WritableMapping {}
 
 impl WritableMapping {
+    /// Maps the whole file, shared with every other process that does.
     pub fn of(file: &File) -> io::Result<Self> {
         Self::of_file(file, libc::PROT_READ | libc::PROT_WRITE)
     }
@@ -90,8 +93,8 @@ impl WritableMapping {
         })
     }
 
-    /// Moves a file on tmpfs into huge pages, if the kernel can. For before it has readers, who
-    /// would wait meanwhile.
+    /// Moves a file on tmpfs into huge pages, if the kernel can. Do it before the file has
+    /// readers, who would have to wait meanwhile.
     pub fn gather(self) -> Self {
         // SAFETY: the range is this mapping, and its content stays as it is.
         unsafe {
@@ -118,7 +121,7 @@ impl AsRef<[AtomicU64]> for WritableMapping {
 pub struct Mapping(WritableMapping);
 
 impl Mapping {
-    pub fn of(file: &File) -> io::Result<Self> {
+    pub(super) fn of(file: &File) -> io::Result<Self> {
         WritableMapping::of_file(file, libc::PROT_READ).map(Self)
     }
 }
@@ -158,20 +161,4 @@ impl Memory for Mapping {
     fn prefetch(&self, at: usize) {
         self.0.prefetch(at);
     }
-}
-
-#[inline]
-pub(super) fn prefetch(words: &[AtomicU64], at: usize) {
-    let address = words.as_ptr().wrapping_add(at);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE, and a prefetch of any address is only a hint.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch of any address is only a hint.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
 }

@@ -5,16 +5,22 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 /// Words of a cache line.
 pub const LINE: usize = 8;
 
+/// 2^64 divided by the golden ratio. Multiplying by it mixes a word's low bits into its high ones.
+pub const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// An array of words that another process may be writing. Any index is safe: past the end, a load
 /// gives zero and a store does nothing.
 ///
 /// Loads and stores are `Relaxed`, the only ordering Rust allows on a read-only mapping, so the
 /// protocol orders them with fences. The tests put loom's atomics behind this trait.
 pub trait Memory {
+    /// How many words there are.
     fn word_count(&self) -> usize;
 
+    /// Reads the word at this index.
     fn load(&self, at: usize) -> u64;
 
+    /// Writes the word at this index.
     fn store(&self, at: usize, word: u64);
 
     /// Loads from the line at `at`, by offset, with one test of the bounds for them all.
@@ -23,14 +29,17 @@ pub trait Memory {
         move |offset| self.load(at + offset)
     }
 
+    /// Orders the loads and stores around it.
     #[inline]
     fn fence(&self, order: Ordering) {
         fence(order);
     }
 
+    /// Hints that this word will be read soon.
     #[inline]
     fn prefetch(&self, _at: usize) {}
 
+    /// Sets bits of a word. It is not atomic as a whole, since there is one writer.
     #[inline]
     fn set_bits(&self, at: usize, bits: u64) {
         // Storing an unchanged word would still take its cache line from every reader.
@@ -74,7 +83,7 @@ impl<T: AsRef<[AtomicU64]>> Memory for T {
 
     #[inline]
     fn prefetch(&self, at: usize) {
-        super::mapping::prefetch(self.as_ref(), at);
+        super::prefetch::prefetch(self.as_ref(), at);
     }
 }
 

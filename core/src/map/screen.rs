@@ -1,36 +1,51 @@
-//! The first steps of a check: starting its cache misses, and asking the filter, which clears most requests.
+//! The quick half of a check: starting its cache misses, and asking the filter, which clears most requests.
 
-use super::key::{self, Family, V4, V6};
+use super::format;
 use super::memory::Memory;
-use super::nodes::{Scratch, Shapes};
-use super::reader::Map;
-use super::stem;
+use super::network_key::{Family, V4, V6};
+use super::param_trie;
+use super::scratch::{CurrentUrl, Scratch};
+use super::subject::{Client, Subject};
 use super::table::TableId;
-use super::verdict::{Client, Subject};
+use super::url_hints::UrlHints;
+use super::url_key::token_hash;
+use super::view::Map;
+use crate::entry::RawUrl;
 
 const PREFETCHED_LEVELS: usize = 6;
 /// So many of the narrowest levels in use hold nearly all entries of a real list.
 const LIKELY_LEVELS: usize = 3;
 
 impl<M: Memory> Map<M> {
-    /// Starts fetching what a check of this client will read, so that the cache misses overlap each
-    /// other and the caller's other work.
+    /// Starts fetching what a check of a client will read, so that the cache misses overlap each other
+    /// and the caller's other work. `client` is asked only if the zone has addresses.
     #[inline(always)]
-    pub fn prefetch_address(&self, client: Client, expect_hit: bool) {
-        match client.is_v6 {
-            false => self.prefetch_levels(V4(client.bits() as u32), expect_hit),
-            true => self.prefetch_levels(V6(client.bits()), expect_hit),
+    pub fn prefetch_address(&self, client: impl FnOnce() -> Option<Client>, scratch: &mut Scratch) {
+        let levels = self.memory.load(format::V4_LEVELS) | self.memory.load(format::V6_LEVELS);
+        if levels != 0
+            && let Some(client) = client()
+            && scratch.prefetched_client != client.bits() as u32
+        {
+            scratch.prefetched_client = client.bits() as u32;
+            self.prefetch_client(client, scratch.hit_rate.is_high());
         }
     }
 
-    /// The narrowest levels, without waiting for the guide: misses side by side cost little more than one.
+    #[inline(never)]
+    fn prefetch_client(&self, client: Client, expect_hit: bool) {
+        if client.is_v6 {
+            self.prefetch_levels(V6(client.bits()), expect_hit);
+        } else {
+            self.prefetch_levels(V4(client.bits() as u32), expect_hit);
+        }
+    }
+
+    /// This does not wait for the level hint, because misses side by side cost little more than one.
     #[inline(always)]
     fn prefetch_levels<A: Family>(&self, address: A, expect_hit: bool) {
-        self.memory.prefetch(address.guide_word());
-        for (index, len) in
-            (0..PREFETCHED_LEVELS).zip(key::levels_in(A::levels(&self.memory)).map(A::anchor_len))
-        {
-            let anchor = address.anchor(len, &self.layout.secrets);
+        self.memory.prefetch(address.hint_word());
+        for (index, level) in (0..PREFETCHED_LEVELS).zip(A::levels_in_use(&self.memory)) {
+            let anchor = address.anchor(A::anchor_len(level), &self.layout.secrets);
             self.prefetch(
                 anchor.table,
                 anchor.hash,
@@ -39,17 +54,25 @@ impl<M: Memory> Map<M> {
         }
     }
 
-    /// The same for a URL. A check that is given this scratch need not hash the URL again.
+    /// Does for a URL what [`Map::prefetch_address`] does for a client. A check that is given the same
+    /// scratch need not hash the URL again.
     #[inline(always)]
-    pub fn prefetch_url(&self, url: (&[u8], &[u8]), scratch: &mut Scratch, expect_hit: bool) {
-        if let Some(shapes) = Shapes::of(&self.memory) {
-            scratch.take_up(url, shapes, &self.layout.secrets, |node| {
-                if node.is_stem {
+    pub fn prefetch_url<'a>(
+        &self,
+        url: impl FnOnce() -> Option<RawUrl<'a>>,
+        scratch: &mut Scratch,
+    ) {
+        if let Some(hints) = UrlHints::read(&self.memory)
+            && let Some(url) = url()
+        {
+            let expect_hit = scratch.hit_rate.is_high();
+            scratch.url.replace(url, hints, &self.layout, |candidate| {
+                if candidate.with_params {
                     self.layout
-                        .table(TableId::Stem)
-                        .prefetch(&self.memory, node.trail.0);
+                        .table(TableId::ParamTrie)
+                        .prefetch(&self.memory, candidate.hash.0);
                 } else {
-                    self.prefetch(TableId::Digest, node.trail.0, expect_hit);
+                    self.prefetch(TableId::Digest, candidate.hash.0, expect_hit);
                 }
             });
         }
@@ -63,10 +86,9 @@ impl<M: Memory> Map<M> {
         }
     }
 
-    /// The first half of [`Map::check`]: the number of probes, if the filter alone shows that no
-    /// entry covers any value.
+    /// The number of probes, if the filter alone shows that no entry covers any value.
     #[inline(always)]
-    pub fn screen(&self, subject: &Subject<'_>, scratch: &mut Scratch) -> Option<usize> {
+    pub(super) fn screen(&self, subject: &Subject<'_>, scratch: &mut Scratch) -> Option<u64> {
         self.on_one_generation(
             #[inline(always)]
             |_| {
@@ -75,64 +97,59 @@ impl<M: Memory> Map<M> {
                     Some(client) => self.screen_address(V4(client.bits() as u32))?,
                     None => 0,
                 };
-                if let Some(hash) = &subject.token {
-                    probes += (!self.may_hold(
-                        TableId::Digest,
-                        key::token_trail(hash, &self.layout.secrets).0,
-                    ))
-                    .then_some(1)?;
+                if let Some(token) = &subject.token {
+                    if self.may_hold(TableId::Digest, token_hash(token, &self.layout.secrets).0) {
+                        return None;
+                    }
+                    probes += 1;
                 }
                 if let Some(url) = subject.url
-                    && let Some(shapes) = Shapes::of(&self.memory)
+                    && let Some(hints) = UrlHints::read(&self.memory)
                 {
-                    probes += self.screen_url(url, shapes, scratch)?;
+                    // A second host is too rare to be worth a quick way.
+                    if subject.other_host.is_some() {
+                        return None;
+                    }
+                    probes += self.screen_url(url, hints, &mut scratch.url)?;
                 }
                 Some(probes)
             },
         )?
     }
 
-    /// Asks the filter, and on a hit starts fetching the table.
     #[inline(always)]
-    pub(super) fn may_hold(&self, table: TableId, hash: u64) -> bool {
-        let hit = self.layout.filter.contains(&self.memory, hash);
-        if hit {
-            self.layout.table(table).prefetch(&self.memory, hash);
-        }
-        hit
-    }
-
-    #[inline(always)]
-    fn screen_address<A: Family>(&self, address: A) -> Option<usize> {
-        let (mut probes, mut is_clear) = (0, true);
-        for len in key::levels_in(address.levels_near(&self.memory)).map(A::anchor_len) {
+    fn screen_address<A: Family>(&self, address: A) -> Option<u64> {
+        let mut probes = 0;
+        let mut any_hit = false;
+        // The loop goes on after a hit, so that the tables' cache misses overlap.
+        for level in address.levels_to_probe(&self.memory) {
+            let anchor = address.anchor(A::anchor_len(level), &self.layout.secrets);
+            any_hit |= self.may_hold(anchor.table, anchor.hash);
             probes += 1;
-            let anchor = address.anchor(len, &self.layout.secrets);
-            is_clear &= !self.may_hold(anchor.table, anchor.hash);
         }
-        is_clear.then_some(probes)
+        (!any_hit).then_some(probes)
     }
 
-    /// Out of line, so that a zone of addresses runs through as little code as can be.
+    /// This is kept out of line, so that a zone of addresses runs through as little code as can be.
     #[inline(never)]
     fn screen_url(
         &self,
-        url: (&[u8], &[u8]),
-        shapes: Shapes,
-        scratch: &mut Scratch,
-    ) -> Option<usize> {
-        scratch.turn_to(url, shapes, &self.layout.secrets);
+        url: RawUrl<'_>,
+        hints: UrlHints,
+        current: &mut CurrentUrl,
+    ) -> Option<u64> {
+        current.update(url, hints, &self.layout);
         let mut probes = 0;
-        for node in scratch.nodes()? {
-            let may_hold = if node.is_stem {
-                stem::find(&self.memory, &self.layout, node.trail)
-                    .0
+        for candidate in current.candidates.all()? {
+            let hit = if candidate.with_params {
+                param_trie::find(&self.memory, &self.layout, candidate.hash)
+                    .next
                     .is_some()
             } else {
                 probes += 1;
-                self.may_hold(TableId::Digest, node.trail.0)
+                self.may_hold(TableId::Digest, candidate.hash.0)
             };
-            if may_hold {
+            if hit {
                 return None;
             }
         }

@@ -15,8 +15,8 @@ pub enum TableId {
     V6Whole,
     /// URLs and tokens.
     Digest,
-    /// Paths, and runs of parameters, that some entry extends with a further parameter.
-    Stem,
+    /// The inner nodes of the [trie of parameters](super::param_trie).
+    ParamTrie,
 }
 
 impl TableId {
@@ -28,8 +28,11 @@ impl TableId {
         Self::V6To124,
         Self::V6Whole,
         Self::Digest,
-        Self::Stem,
+        Self::ParamTrie,
     ];
+
+    /// The tables that hold entries, whose anchors are in the filter.
+    pub const OF_ENTRIES: &[Self] = Self::ALL.split_last().unwrap().1;
 
     pub const fn key_bits(self) -> u32 {
         match self {
@@ -39,7 +42,7 @@ impl TableId {
             Self::V6To124 => 125,
             Self::V6Whole => 128,
             Self::Digest => 97,
-            Self::Stem => 32,
+            Self::ParamTrie => 32,
         }
     }
 }
@@ -54,12 +57,19 @@ pub struct Anchor {
     pub key: u128,
 }
 
-/// From the low bits up: two for visibility, one for company, the variant, the index of the attributes,
-/// and as much of the key as there is room for.
+/// The first word of a slot. From the low bits up, it has:
+///
+/// | bits | for |
+/// |---|---|
+/// | 2 | Whether the even and the odd [`Side`] see the slot |
+/// | 1 | Whether the anchor may have another slot |
+/// | 4 | The variant |
+/// | up to 25 | The value: an index of attributes or, in the trie, a fingerprint |
+/// | the rest | As many of the key's low bits as there is room for |
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Head(u64);
 
-/// The visibility bit of even or of odd generations, or both bits.
+/// One of a map's two versions, that of even or of odd generations, as its visibility bit. Or both.
 #[derive(Clone, Copy)]
 pub struct Side(u64);
 
@@ -77,10 +87,10 @@ impl Head {
     pub const EMPTY: Self = Self(0);
     /// Free, but a search goes on past it.
     const VACATED: Self = Self(4);
-    const COMPANY: u64 = 4;
+    const SIBLING: u64 = 4;
     const VARIANT_SHIFT: u32 = 3;
-    const ATTRIBUTES_SHIFT: u32 = 7;
-    pub const MAX_ATTRIBUTES_BITS: u32 = 25;
+    const VALUE_SHIFT: u32 = 7;
+    pub const MAX_VALUE_BITS: u32 = 25;
 
     #[inline]
     pub fn is_visible(self, side: Side) -> bool {
@@ -97,20 +107,21 @@ impl Head {
 
     /// Whether its anchor may have another slot. Most have not, and a lookup can stop at the first.
     #[inline]
-    pub fn has_company(self) -> bool {
-        self.0 & Self::COMPANY != 0
+    pub fn has_sibling(self) -> bool {
+        self.0 & Self::SIBLING != 0
     }
 
-    pub fn with_company(self) -> Self {
-        Self(self.0 | Self::COMPANY)
+    pub fn with_sibling(self) -> Self {
+        Self(self.0 | Self::SIBLING)
     }
 
     #[inline]
     pub fn variant(self) -> u8 {
-        (self.0 >> Self::VARIANT_SHIFT & 15) as u8
+        ((self.0 >> Self::VARIANT_SHIFT) & 0b1111) as u8
     }
 }
 
+/// Where one table lies in a map, and how its slots are cut.
 #[derive(Clone, Copy, Debug)]
 pub struct Table {
     start: usize,
@@ -120,21 +131,36 @@ pub struct Table {
     tail_bits: u32,
 }
 
+/// One word's part of a tail.
+struct TailWord {
+    at: usize,
+    bits: u64,
+    mask: u64,
+}
+
+/// `value << shift`, for a shift below 64, as three words with the lowest first.
+#[inline(always)]
+fn shift_into_words(value: u128, shift: u32) -> [u64; 3] {
+    let above_first = value >> (64 - shift);
+    [
+        (value as u64) << shift,
+        above_first as u64,
+        (above_first >> 64) as u64,
+    ]
+}
+
 /// How a search ended.
-pub struct Searched {
+pub struct Search {
     pub steps: usize,
     /// The first slot on the way that an insertion may take.
     pub free: Option<usize>,
 }
 
 impl Table {
-    /// `attributes` is how many different indexes a head must be able to hold.
-    pub fn new(start: usize, id: TableId, slots: usize, attributes: usize) -> Self {
-        let key_shift = Head::ATTRIBUTES_SHIFT
-            + attributes
-                .next_power_of_two()
-                .ilog2()
-                .min(Head::MAX_ATTRIBUTES_BITS);
+    /// `values` is how many different values a head must be able to hold.
+    pub fn new(start: usize, id: TableId, slots: usize, values: usize) -> Self {
+        let key_shift =
+            Head::VALUE_SHIFT + values.next_power_of_two().ilog2().min(Head::MAX_VALUE_BITS);
         Self {
             start,
             slots,
@@ -149,7 +175,7 @@ impl Table {
 
     #[inline]
     fn home(&self, hash: u64) -> usize {
-        // The other half of the hash from the filter's, or crowded blocks would mean long searches.
+        // The filter uses the other half of the hash. With the same, a crowded block would mean a long search.
         spread(hash.rotate_left(32), self.slots)
     }
 
@@ -159,18 +185,16 @@ impl Table {
     }
 
     #[inline]
-    pub fn new_head(&self, anchor: &Anchor, variant: u8, attributes: usize, side: Side) -> Head {
-        let (key, variant) = ((anchor.key as u64) << self.key_shift, u64::from(variant));
-        Head(
-            key | (attributes as u64) << Head::ATTRIBUTES_SHIFT
-                | variant << Head::VARIANT_SHIFT
-                | side.0,
-        )
+    pub fn new_head(&self, anchor: &Anchor, variant: u8, value: usize, side: Side) -> Head {
+        let key = (anchor.key as u64) << self.key_shift;
+        let value = (value as u64) << Head::VALUE_SHIFT;
+        let variant = u64::from(variant) << Head::VARIANT_SHIFT;
+        Head(key | value | variant | side.0)
     }
 
     #[inline]
-    pub fn attributes_of(&self, head: Head) -> usize {
-        ((head.0 & !(u64::MAX << self.key_shift)) >> Head::ATTRIBUTES_SHIFT) as usize
+    pub fn value(&self, head: Head) -> usize {
+        ((head.0 & !(u64::MAX << self.key_shift)) >> Head::VALUE_SHIFT) as usize
     }
 
     #[inline]
@@ -190,40 +214,32 @@ impl Table {
         (self.start + self.slots + bit / 64, (bit % 64) as u32)
     }
 
-    /// The three words that a slot's tail may reach into, each with the anchor's bits for it and
-    /// their mask. A word that it does not reach is given as the first, so that no branch is needed.
+    /// The three words that a slot's tail may reach into, with what the anchor would have there.
+    ///
+    /// A word that the tail does not reach is given as the first again, with an empty mask. So no branch
+    /// is needed, and no word past the table is touched.
     #[inline(always)]
-    fn tail(&self, slot: usize, anchor: &Anchor) -> [(usize, u64, u64); 3] {
-        let (at, bit) = self.tail_start(slot);
-        let words = |value: u128| {
-            [
-                (value as u64) << bit,
-                (value >> (64 - bit)) as u64,
-                (value >> 64 >> (64 - bit)) as u64,
-            ]
-        };
-        let (tail, mask) = (
-            words(anchor.key >> (u64::BITS - self.key_shift)),
-            words((1 << self.tail_bits) - 1),
-        );
-        std::array::from_fn(|word| {
-            (
-                at + word * usize::from(mask[word] != 0),
-                tail[word],
-                mask[word],
-            )
+    fn tail(&self, slot: usize, anchor: &Anchor) -> [TailWord; 3] {
+        let (first, bit) = self.tail_start(slot);
+        let bits = shift_into_words(anchor.key >> (u64::BITS - self.key_shift), bit);
+        let masks = shift_into_words((1 << self.tail_bits) - 1, bit);
+        std::array::from_fn(|word| TailWord {
+            at: first + word * usize::from(masks[word] != 0),
+            bits: bits[word],
+            mask: masks[word],
         })
     }
 
     #[inline(always)]
     fn has_tail(&self, memory: &impl Memory, slot: usize, anchor: &Anchor) -> bool {
-        let differences = |(at, bits, mask)| memory.load(at) & mask ^ bits;
-        self.tail_bits == 0
-            || self
-                .tail(slot, anchor)
-                .into_iter()
-                .fold(0, |any, word| any | differences(word))
-                == 0
+        if self.tail_bits == 0 {
+            return true;
+        }
+        let mut differences = 0;
+        for word in self.tail(slot, anchor) {
+            differences |= (memory.load(word.at) & word.mask) ^ word.bits;
+        }
+        differences == 0
     }
 
     #[inline]
@@ -244,20 +260,18 @@ impl Table {
         memory: &impl Memory,
         anchor: &Anchor,
         mut visit: impl FnMut(usize, Head) -> bool,
-    ) -> Searched {
-        let mut searched = Searched {
+    ) -> Search {
+        let mut search = Search {
             steps: 0,
             free: None,
         };
-        let (mut slot, key) = (
-            self.home(anchor.hash),
-            (anchor.key as u64) << self.key_shift,
-        );
-        while searched.steps < self.slots {
-            searched.steps += 1;
+        let mut slot = self.home(anchor.hash);
+        let key = (anchor.key as u64) << self.key_shift;
+        while search.steps < self.slots {
+            search.steps += 1;
             let head = self.head(memory, slot);
             if !head.is_visible(Side::BOTH) {
-                searched.free.get_or_insert(slot);
+                search.free.get_or_insert(slot);
                 if head == Head::EMPTY {
                     break;
                 }
@@ -269,15 +283,26 @@ impl Table {
             }
             slot = self.next(slot);
         }
-        searched
+        search
     }
 
+    /// Whether either side sees a slot of the anchor.
+    pub fn has_anchor(&self, memory: &impl Memory, anchor: &Anchor) -> bool {
+        let mut found = false;
+        self.search(memory, anchor, |_, _| {
+            found = true;
+            false
+        });
+        found
+    }
+
+    /// Writes a free slot. The head comes last, since it makes the slot visible.
     #[inline]
     pub fn fill(&self, memory: &impl Memory, slot: usize, anchor: &Anchor, head: Head) {
         if self.tail_bits != 0 {
             // The neighbours' bits in these words stay as they are, so their readers notice nothing.
-            for (at, bits, mask) in self.tail(slot, anchor) {
-                memory.store(at, memory.load(at) & !mask | bits);
+            for word in self.tail(slot, anchor) {
+                memory.store(word.at, (memory.load(word.at) & !word.mask) | word.bits);
             }
         }
         self.set_head(memory, slot, head);
@@ -296,5 +321,42 @@ impl Table {
             slot = slot.checked_sub(1).unwrap_or(self.slots - 1);
         }
         emptied
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+
+    use super::*;
+
+    #[test]
+    fn tails_lie_side_by_side_without_touching() {
+        for id in [TableId::V6To64, TableId::Digest, TableId::V6Whole] {
+            let table = Table::new(0, id, 64, 1 << 20);
+            let memory = Vec::from_iter((0..table.words()).map(|_| AtomicU64::new(0)));
+            let mut rng = fastrand::Rng::with_seed(1);
+            let anchors = Vec::from_iter((0..64).map(|_| Anchor {
+                table: id,
+                hash: 0,
+                key: rng.u128(..) >> (128 - id.key_bits()),
+            }));
+            for (slot, anchor) in anchors.iter().enumerate().rev() {
+                table.fill(
+                    &memory,
+                    slot,
+                    anchor,
+                    table.new_head(anchor, 0, 0, Side::BOTH),
+                );
+            }
+            for (slot, anchor) in anchors.iter().enumerate() {
+                let top_bit_differs = Anchor {
+                    key: anchor.key ^ (1 << (id.key_bits() - 1)),
+                    ..*anchor
+                };
+                assert!(table.has_tail(&memory, slot, anchor));
+                assert!(!table.has_tail(&memory, slot, &top_bit_differs));
+            }
+        }
     }
 }

@@ -1,53 +1,72 @@
 //! The one writer of a map.
 //!
 //! A change is *staged* on the side that no reader uses, published by one store to the generation,
-//! and then levelled onto the other side. The writer may die between any two stores.
-
-mod plan;
+//! and then copied to the other side. The writer may die between any two stores.
 
 use std::sync::atomic::Ordering::Release;
 
 use ipnet::IpNet;
 
-pub use plan::{Census, Plan};
-
-use super::attributes::Attributes;
-use super::format;
-use super::key::{self, Digest, Family, Trail, V4, V6};
+use super::attributes::{Attributes, PackedAttributes};
 use super::memory::Memory;
-use super::reader::Map;
-use super::stem;
+use super::network_key::{Family, V4, V6};
+use super::plan::{self, Census, Plan};
 use super::table::{Anchor, Head, Side, TableId};
-use crate::entry::{Entry, Scope, Url};
+use super::url_hints::UrlHints;
+use super::url_key::{HostAndPath, TOKEN_VARIANT, token_anchor};
+use super::view::Map;
+use super::{file, format, param_trie};
+use crate::entry::{Entry, Url};
 use crate::name;
+use crate::padded::PaddedBuf;
 
 /// How many edits have their cache misses under way at once.
 const IN_FLIGHT: usize = 16;
 
+/// Fills a map, and then changes it in place for as long as it has room.
 pub struct MapWriter<M> {
     map: Map<M>,
     plan: Plan,
     sources: Vec<String>,
-    /// Slots that either side sees.
+    /// For each table, the slots that either side sees.
     live: [usize; TableId::COUNT],
-    /// Slots that are not empty: the live and the vacated.
+    /// For each table, the slots that are not empty: the live and the vacated.
     used: [usize; TableId::COUNT],
     attributes_used: usize,
     removals: usize,
     /// Distinct entries on the side being staged.
     entries: u64,
-    /// Until the first publication nobody reads, so there is nothing to stage.
-    building: bool,
+    /// Until the first publication nobody reads, so both sides are written at once.
+    is_new: bool,
+    /// The slots that differ between the sides.
     staged: Vec<(Anchor, usize)>,
     /// Room to put a host and a path side by side.
-    url: Vec<u8>,
+    url: PaddedBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    Insert,
+    Remove,
 }
 
 struct Edit {
+    operation: Operation,
     anchor: Anchor,
     variant: u8,
-    attributes: Attributes,
-    insert: bool,
+    attributes: PackedAttributes,
+}
+
+/// What a table holds under the anchor of an edit.
+#[derive(Default)]
+struct Existing {
+    /// Whether the anchor has any slot, and so is in the filter.
+    has_anchor: bool,
+    /// How many slots the edit's entry has on the staged side.
+    entry_slots: usize,
+    /// The one of those that has the edit's attributes too.
+    same: Option<usize>,
+    free: Option<usize>,
 }
 
 impl<M: Memory> MapWriter<M> {
@@ -67,12 +86,13 @@ impl<M: Memory> MapWriter<M> {
             attributes_used: 0,
             removals: 0,
             entries: 0,
-            building: true,
+            is_new: true,
             staged: Vec::new(),
-            url: Vec::new(),
+            url: PaddedBuf::default(),
         }
     }
 
+    /// The map as readers see it.
     pub fn map(&self) -> &Map<M> {
         &self.map
     }
@@ -84,11 +104,7 @@ impl<M: Memory> MapWriter<M> {
 
     /// The share of its capacity that the map holds.
     pub fn fill(&self) -> f64 {
-        self.holdings() as f64 / self.plan.capacity as f64
-    }
-
-    fn holdings(&self) -> usize {
-        self.live[..TableId::Stem as usize].iter().sum()
+        plan::entry_slots(&self.live) as f64 / self.plan.capacity as f64
     }
 
     /// Whether these can be staged beside all that the map holds now.
@@ -96,7 +112,8 @@ impl<M: Memory> MapWriter<M> {
         let sizes = &self.map.layout.sizes;
         let fits = |used: usize, more: usize, slots: usize| used + more <= plan::usable(slots);
         (self.sources.len() < sizes.sources || self.sources.iter().any(|name| name == source))
-            && self.holdings() + additions.holdings() <= self.plan.capacity
+            && plan::entry_slots(&self.live) + plan::entry_slots(&additions.slots)
+                <= self.plan.capacity
             && fits(
                 self.attributes_used,
                 additions.attributes(),
@@ -112,11 +129,13 @@ impl<M: Memory> MapWriter<M> {
         self.plan.is_oversized_for(&self.live) || self.removals > self.plan.capacity
     }
 
-    /// The index that attributes use for this source.
+    /// The index that attributes use for this source. A new name is written into the map.
     pub fn source(&mut self, source: &str) -> u16 {
-        let known = self.sources.iter().position(|name| name == source);
-        let index = known.unwrap_or(self.sources.len()) as u16;
-        if let (None, Some(start)) = (known, self.map.layout.source_name_at(index)) {
+        if let Some(index) = self.sources.iter().position(|name| name == source) {
+            return index as u16;
+        }
+        let index = self.sources.len() as u16;
+        if let Some(start) = self.map.layout.source_name_at(index) {
             for (at, word) in (start..).zip(name::to_words(source)) {
                 self.map.memory.store(at, word);
             }
@@ -125,6 +144,7 @@ impl<M: Memory> MapWriter<M> {
         index
     }
 
+    /// Takes edits, which no reader sees until they are published.
     pub fn stage(&mut self) -> Loader<'_, M> {
         Loader {
             writer: self,
@@ -142,230 +162,250 @@ impl<M: Memory> MapWriter<M> {
         // A reader that sees any store from here on also sees the new generation, and tries again.
         memory.fence(Release);
         memory.store(format::ENTRIES, self.entries);
-        self.building = false;
-        self.level();
+        self.is_new = false;
+        self.copy_to_unread_side();
     }
 
     /// Takes back all that is staged.
     pub fn discard(&mut self) {
         self.entries = self.map.entries();
-        self.level();
+        self.copy_to_unread_side();
     }
 
+    /// Shows readers that the updater is alive.
     pub fn beat(&self, now: u64) {
         self.map.memory.store(format::HEARTBEAT, now);
     }
 
+    /// Tells readers to look for a new file at the map's path.
     pub fn mark_moving(&self) {
-        super::file::mark_moving(&self.map.memory);
+        file::mark_moving(&self.map.memory);
     }
 
-    /// Makes the side that nobody reads equal to the one they do.
-    fn level(&mut self) {
-        let Map { memory, layout } = &self.map;
-        let side = Side::of(self.map.generation());
+    /// Makes the side that nobody reads equal to the one that they do.
+    fn copy_to_unread_side(&mut self) {
+        let read_side = Side::of(self.map.generation());
         let staged = std::mem::take(&mut self.staged);
         for (index, (anchor, slot)) in staged.iter().enumerate() {
             if let Some((ahead, _)) = staged.get(index + IN_FLIGHT) {
-                layout.table(ahead.table).prefetch(memory, ahead.hash);
-                layout.filter.prefetch_for_change(memory, ahead.hash);
+                self.prefetch(ahead);
             }
-            let (table, id) = (layout.table(anchor.table), anchor.table as usize);
-            let head = table.head(memory, *slot);
-            if head.is_visible(side) {
-                table.set_head(memory, *slot, head.on_both_sides());
-                continue;
-            }
-            self.used[id] -= table.vacate(memory, *slot);
-            self.live[id] -= 1;
-            self.removals += 1;
-            let mut shared = false;
-            if head.has_company() {
-                table.search(memory, anchor, |_, _| {
-                    shared = true;
-                    false
-                });
-            }
-            if !shared {
-                layout.filter.remove(memory, anchor.hash);
+            let table = self.map.layout.table(anchor.table);
+            let head = table.head(&self.map.memory, *slot);
+            if head.is_visible(read_side) {
+                table.set_head(&self.map.memory, *slot, head.on_both_sides());
+            } else {
+                self.free_slot(anchor, *slot, head);
             }
         }
-        if self.live[TableId::Digest as usize] == 0 && self.map.has_urls() {
-            (format::ANY_HOST_DEPTHS..=format::BELOW_LABELS).for_each(|at| memory.store(at, 0));
+        // These are the only hints that are ever taken back. No reader of this generation has a URL
+        // to find, and one of an earlier generation will start again.
+        if self.live[TableId::Digest as usize] == 0 && UrlHints::read(&self.map.memory).is_some() {
+            UrlHints::clear(&self.map.memory);
+        }
+    }
+
+    /// Frees a slot that no reader sees, and takes its anchor out of the filter if that was its last.
+    fn free_slot(&mut self, anchor: &Anchor, slot: usize, head: Head) {
+        let Map { memory, layout } = &self.map;
+        let table = layout.table(anchor.table);
+        self.used[anchor.table as usize] -= table.vacate(memory, slot);
+        self.live[anchor.table as usize] -= 1;
+        self.removals += 1;
+        if !head.has_sibling() || !table.has_anchor(memory, anchor) {
+            layout.filter.remove(memory, anchor.hash);
         }
     }
 
     #[inline]
-    fn apply(
-        &mut self,
-        &Edit {
-            ref anchor,
-            variant,
-            attributes,
-            insert,
-        }: &Edit,
-    ) {
+    fn prefetch(&self, anchor: &Anchor) {
         let Map { memory, layout } = &self.map;
-        let table = layout.table(anchor.table);
-        let side = if self.building {
+        layout.table(anchor.table).prefetch(memory, anchor.hash);
+        layout.filter.prefetch_for_change(memory, anchor.hash);
+    }
+
+    #[inline]
+    fn staged_side(&self) -> Side {
+        if self.is_new {
             Side::BOTH
         } else {
             Side::of(self.map.generation().wrapping_add(1))
+        }
+    }
+
+    #[inline]
+    fn apply(&mut self, edit: &Edit) {
+        let existing = self.examine(edit);
+        let changed_slot = match edit.operation {
+            Operation::Insert => self.insert(edit, &existing),
+            Operation::Remove => self.remove(edit, &existing),
         };
-        let (mut shared, mut holders, mut same) = (false, 0, None);
-        let searched = table.search(memory, anchor, |slot, mut head| {
-            shared = true;
-            if insert && !head.has_company() {
-                head = head.with_company();
-                table.set_head(memory, slot, head);
+        if let Some(slot) = changed_slot
+            && !self.is_new
+        {
+            self.staged.push((edit.anchor, slot));
+        }
+    }
+
+    /// Before an insertion, this also tells the anchor's slots that they are about to have a sibling.
+    #[inline]
+    fn examine(&self, edit: &Edit) -> Existing {
+        let Map { memory, layout } = &self.map;
+        let table = layout.table(edit.anchor.table);
+        let side = self.staged_side();
+        let mut existing = Existing::default();
+        let search = table.search(memory, &edit.anchor, |slot, head| {
+            existing.has_anchor = true;
+            if edit.operation == Operation::Insert && !head.has_sibling() {
+                table.set_head(memory, slot, head.with_sibling());
             }
-            if head.is_visible(side) && head.variant() == variant {
-                holders += 1;
-                if layout.attributes.get(memory, table.attributes_of(head)) == Some(attributes) {
-                    same = Some((slot, head));
+            if head.is_visible(side) && head.variant() == edit.variant {
+                existing.entry_slots += 1;
+                if layout.attributes.get(memory, table.value(head)) == Some(edit.attributes) {
+                    existing.same = Some(slot);
                 }
             }
             true
         });
-        let slot = match (insert, same, searched.free) {
-            (true, None, Some(slot)) => {
-                let (index, new) =
-                    layout
-                        .attributes
-                        .intern(memory, attributes, layout.secrets.seed);
-                self.attributes_used += usize::from(new);
-                self.used[anchor.table as usize] +=
-                    usize::from(table.head(memory, slot) == Head::EMPTY);
-                self.live[anchor.table as usize] += 1;
-                self.entries += u64::from(holders == 0);
-                let head = table.new_head(anchor, variant, index, side);
-                table.fill(
-                    memory,
-                    slot,
-                    anchor,
-                    if shared { head.with_company() } else { head },
-                );
-                if !shared {
-                    layout.filter.insert(memory, anchor.hash);
-                }
-                slot
-            }
-            (false, Some((slot, head)), _) => {
-                self.entries -= u64::from(holders == 1);
-                table.set_head(memory, slot, head.hidden_from(side));
-                slot
-            }
-            (true, None, None) => panic!("no room was made for a change to the map"),
-            _ => return,
-        };
-        if !self.building {
-            self.staged.push((*anchor, slot));
-        }
+        existing.free = search.free;
+        existing
     }
 
-    /// Finds an entry's anchor and variant. For an insertion it also sets the hints that lead a
-    /// lookup there; a stale hint costs a probe and no more, so they are never taken back.
     #[inline]
-    fn file(&mut self, entry: &Entry<'_>, insert: bool) -> (Anchor, u8) {
+    fn insert(&mut self, edit: &Edit, existing: &Existing) -> Option<usize> {
+        let Map { memory, layout } = &self.map;
+        let anchor = &edit.anchor;
+        // Where case is ignored, "/A" and "/a" look alike. Each needs a slot, or removing one would lift both.
+        let may_be_twin = layout.ignore_case && anchor.table == TableId::Digest;
+        if existing.same.is_some() && !may_be_twin {
+            return None;
+        }
+        let slot = existing.free.expect("room was made for the change");
+        let table = layout.table(anchor.table);
+        let interned = layout
+            .attributes
+            .intern(memory, edit.attributes, layout.secrets.seed);
+        self.attributes_used += usize::from(interned.is_new);
+        self.used[anchor.table as usize] += usize::from(table.head(memory, slot) == Head::EMPTY);
+        self.live[anchor.table as usize] += 1;
+        self.entries += u64::from(existing.entry_slots == 0);
+
+        let head = table.new_head(anchor, edit.variant, interned.index, self.staged_side());
+        if existing.has_anchor {
+            table.fill(memory, slot, anchor, head.with_sibling());
+        } else {
+            table.fill(memory, slot, anchor, head);
+            layout.filter.insert(memory, anchor.hash);
+        }
+        Some(slot)
+    }
+
+    #[inline]
+    fn remove(&mut self, edit: &Edit, existing: &Existing) -> Option<usize> {
+        let Map { memory, layout } = &self.map;
+        let table = layout.table(edit.anchor.table);
+        let slot = existing.same?;
+        table.set_head(
+            memory,
+            slot,
+            table.head(memory, slot).hidden_from(self.staged_side()),
+        );
+        self.entries -= u64::from(existing.entry_slots == 1);
+        Some(slot)
+    }
+
+    /// Finds an entry's anchor and variant. For an insertion it also sets the hints that lead a lookup
+    /// there. A stale hint costs a probe and no more, so a removal leaves them.
+    #[inline]
+    fn locate(&mut self, entry: &Entry<'_>, operation: Operation) -> (Anchor, u8) {
         match entry {
             Entry::Address(IpNet::V4(net)) => {
-                self.file_network(V4(net.addr().to_bits()), net.prefix_len(), insert)
+                self.locate_network(V4(net.addr().to_bits()), net.prefix_len(), operation)
             }
             Entry::Address(IpNet::V6(net)) => {
-                self.file_network(V6(net.addr().to_bits()), net.prefix_len(), insert)
+                self.locate_network(V6(net.addr().to_bits()), net.prefix_len(), operation)
             }
-            Entry::Url(url) => (self.file_url(url, insert), url.variant()),
-            Entry::Token(hash) => (
-                key::token_anchor(hash, &self.map.layout.secrets),
-                key::TOKEN_VARIANT,
-            ),
+            Entry::Url(url) => (self.locate_url(url, operation), url.variant()),
+            Entry::Token(token) => (token_anchor(token, &self.map.layout.secrets), TOKEN_VARIANT),
         }
     }
 
     #[inline]
-    fn file_network<A: Family>(&self, address: A, len: u8, insert: bool) -> (Anchor, u8) {
+    fn locate_network<A: Family>(&self, address: A, len: u8, operation: Operation) -> (Anchor, u8) {
+        let Map { memory, layout } = &self.map;
         let level = A::level(len);
-        if insert {
-            self.map.memory.set_bits(A::LEVELS, 1 << level);
-            address.mark_guide(&self.map.memory, len, level);
+        if operation == Operation::Insert {
+            memory.set_bits(A::LEVELS_WORD, 1 << level);
+            address.add_hint(memory, len, level);
         }
         let anchor_len = A::anchor_len(level);
         (
-            address.anchor(anchor_len, &self.map.layout.secrets),
+            address.anchor(anchor_len, &layout.secrets),
             address.variant(anchor_len, len),
         )
     }
 
-    fn file_url(&mut self, url: &Url<'_>, insert: bool) -> Anchor {
+    fn locate_url(&mut self, url: &Url<'_>, operation: Operation) -> Anchor {
         let Map { memory, layout } = &self.map;
-        self.url.clear();
-        self.url.extend_from_slice(url.host);
-        self.url.extend_from_slice(url.path);
-        let mut digest = Digest::new(url.host.len(), &layout.secrets);
-        digest.extend(&self.url);
-        self.url.extend_from_slice(&[0; Trail::PART]);
-        let (mut trail, mut start) = (Trail::new(&layout.secrets), 0);
-        for end in memchr::memchr_iter(b'/', url.path)
-            .chain([url.path.len()])
-            .map(|at| url.host.len() + at)
-        {
-            (trail, start) = (trail.part(&self.url[start..], end - start), end);
+        if layout.ignore_case {
+            self.url.set(url.host, &url.path.to_ascii_lowercase());
+        } else {
+            self.url.set(url.host, url.path);
         }
+        let len = url.host.len() + url.path.len();
+        let text = HostAndPath {
+            text: self.url.get(0..len),
+            host_len: url.host.len(),
+        };
+        let whole = text.prefixes(&layout.secrets).last();
+        let mut hash = whole.expect("the host is a prefix").hash;
+        let mut digest = text.digest(len, None, &layout.secrets);
         for param in url.params() {
-            self.used[TableId::Stem as usize] +=
-                usize::from(insert && stem::add(memory, layout, trail, param));
-            (trail, digest) = (trail.param(param), digest.with_param(param));
-        }
-        if insert {
-            let depth = key::depth_bit(url.depth(), url.params().next().is_some());
-            if url.host.is_empty() {
-                memory.set_bits(format::ANY_HOST_DEPTHS, depth);
-            } else if url.scope != Scope::Below {
-                memory.set_bits(format::HOST_DEPTHS, depth);
+            if operation == Operation::Insert && param_trie::add(memory, layout, hash, param) {
+                self.used[TableId::ParamTrie as usize] += 1;
             }
-            if url.scope != Scope::Host {
-                memory.set_bits(format::BELOW_DEPTHS, depth);
-                memory.set_bits(
-                    format::BELOW_LABELS,
-                    key::labels_bit(url.host.split(|&byte| byte == b'.').count()),
-                );
-            }
+            hash = hash.with_param(param);
+            digest = digest.with_param(param);
         }
-        digest.anchor(trail)
+        if operation == Operation::Insert {
+            UrlHints::add(memory, url);
+        }
+        digest.anchor(hash)
     }
 }
 
-/// Stages edits, a few behind the caller so that their cache misses overlap.
+/// Stages edits, a few behind the caller so that their cache misses overlap. Dropping it stages the last.
 ///
-/// Inserting what is there, or removing what is not, does nothing. One change edits each
-/// pair of entry and attributes at most once.
+/// One change edits each pair of entry and attributes at most once. Inserting what is there, or
+/// removing what is not, does nothing; but a map that ignores case cannot tell that of a URL or token.
 pub struct Loader<'a, M: Memory> {
     writer: &'a mut MapWriter<M>,
     pending: Vec<Edit>,
 }
 
 impl<M: Memory> Loader<'_, M> {
+    /// Gives the entry a slot with these attributes.
     #[inline]
     pub fn insert(&mut self, entry: &Entry<'_>, attributes: Attributes) {
-        self.push(entry, attributes, true);
+        self.push(Operation::Insert, entry, attributes);
     }
 
+    /// Takes away the entry's slot with these attributes.
     #[inline]
     pub fn remove(&mut self, entry: &Entry<'_>, attributes: Attributes) {
-        self.push(entry, attributes, false);
+        self.push(Operation::Remove, entry, attributes);
     }
 
     #[inline]
-    fn push(&mut self, entry: &Entry<'_>, attributes: Attributes, insert: bool) {
-        let (anchor, variant) = self.writer.file(entry, insert);
-        let Map { memory, layout } = &self.writer.map;
-        layout.table(anchor.table).prefetch(memory, anchor.hash);
-        layout.filter.prefetch_for_change(memory, anchor.hash);
+    fn push(&mut self, operation: Operation, entry: &Entry<'_>, attributes: Attributes) {
+        let (anchor, variant) = self.writer.locate(entry, operation);
+        self.writer.prefetch(&anchor);
+        let attributes = PackedAttributes::new(attributes);
         self.pending.push(Edit {
+            operation,
             anchor,
             variant,
             attributes,
-            insert,
         });
         if self.pending.len() == IN_FLIGHT {
             self.flush();
@@ -373,9 +413,9 @@ impl<M: Memory> Loader<'_, M> {
     }
 
     fn flush(&mut self) {
-        self.pending
-            .drain(..)
-            .for_each(|edit| self.writer.apply(&edit));
+        for edit in self.pending.drain(..) {
+            self.writer.apply(&edit);
+        }
     }
 }
 

@@ -186,7 +186,8 @@ fn an_ipv4_address_is_four_decimal_octets_and_nothing_else() {
         "0", "7", "09", "42", "000", "199", "255", "256", "999", "1000", "", "/", ":", "\0", " 1",
         "é", "1.1",
     ];
-    let (mut rng, mut valid) = (fastrand::Rng::with_seed(2), 0);
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut valid = 0;
     for _ in seeds(300_000) {
         let choice = if rng.bool() { 7 } else { parts.len() };
         let text = (0..rng.usize(1..7))

@@ -2,13 +2,13 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist_core::map::{
-    Attributes, Filter, Plan, Probes, Scratch, Subject, WritableMapping,
-};
+use bloom_blocklist_core::map::{Attributes, Filter, Plan, Probes, WritableMapping};
 use fastrand::Rng;
 use itertools::Itertools;
 
-use crate::support::{BLOCK, build, build_in, census, is_blocked, plan, secrets, stage, with};
+use crate::support::{
+    BLOCK, build, build_in, census, check, is_blocked, plan, secrets, stage, with,
+};
 
 #[test]
 fn at_its_design_load_a_million_keys_take_4_mb_and_give_1_percent() {
@@ -17,12 +17,12 @@ fn at_its_design_load_a_million_keys_take_4_mb_and_give_1_percent() {
         blocks * 64 <= 1_300_000 && Filter::words(blocks) * 8 <= 4_000_000,
         "{blocks} blocks"
     );
-    let (filter, memory) = (
-        Filter::new(0, blocks),
-        WritableMapping::anonymous(Filter::words(blocks)).unwrap(),
-    );
+    let filter = Filter::new(0, blocks);
+    let memory = WritableMapping::anonymous(Filter::words(blocks)).unwrap();
     let mut rng = Rng::with_seed(1);
-    (0..1_000_000).for_each(|_| filter.insert(&memory, rng.u64(..)));
+    for _ in 0..1_000_000 {
+        filter.insert(&memory, rng.u64(..));
+    }
     let false_positives = (0..2_000_000)
         .filter(|_| filter.contains(&memory, rng.u64(..)))
         .count();
@@ -34,11 +34,10 @@ fn at_its_design_load_a_million_keys_take_4_mb_and_give_1_percent() {
 
 #[test]
 fn removals_never_hide_a_key_even_with_saturated_counts() {
-    let (filter, memory) = (
-        Filter::new(0, 2),
-        WritableMapping::anonymous(Filter::words(2)).unwrap(),
-    );
-    let (mut rng, mut held) = (Rng::with_seed(2), Vec::new());
+    let filter = Filter::new(0, 2);
+    let memory = WritableMapping::anonymous(Filter::words(2)).unwrap();
+    let mut rng = Rng::with_seed(2);
+    let mut held = Vec::new();
     for _ in 0..20_000 {
         if held.len() < rng.usize(..600) {
             held.push(rng.u64(..));
@@ -61,15 +60,7 @@ fn removed_entries_leave_the_filter() {
     writer.publish();
     let mut probes = Probes::default();
     for (client, _) in &entries {
-        writer
-            .map()
-            .check(
-                &crate::support::subject(client),
-                0,
-                &mut Scratch::default(),
-                &mut probes,
-            )
-            .unwrap();
+        check(writer.map(), client, &mut probes).unwrap();
     }
     assert_eq!((probes.total, probes.hits), (5000, 0));
 }
@@ -81,14 +72,7 @@ fn regular_addresses_spread_as_well_as_random_ones() {
         let writer = build(&with(BLOCK, (0..100_000).map(address)), 4);
         let mut probes = Probes::default();
         for number in 100_000..300_000 {
-            let subject = Subject {
-                address: Some(std::net::IpAddr::V4(address(number)).into()),
-                ..Subject::default()
-            };
-            writer
-                .map()
-                .check(&subject, 0, &mut Scratch::default(), &mut probes)
-                .unwrap();
+            check(writer.map(), &address(number).to_string(), &mut probes).unwrap();
         }
         assert!(probes.false_positives < 1000, "stride {stride}: {probes:?}");
     }

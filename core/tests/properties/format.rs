@@ -39,7 +39,7 @@ fn the_bytes_of_a_map_change_only_with_its_version() {
         .collect();
     assert_eq!(
         (VERSION, xxh3_64(&bytes)),
-        (3, 0x3f60_3fe2_b8e8_60d7),
+        (3, 0x33a2_5a05_3faa_aa2b),
         "raise the version if a reader would notice the change"
     );
 }

@@ -2,15 +2,14 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::rc::Rc;
 
 use bloom_blocklist_core::map::{
     FormatError, Map, Memory, Probes, Scratch, Unfinished, VERSION, Verdict,
 };
 use itertools::Itertools;
 
-use crate::support::{BLOCK, build, build_in, plan, seeds, subject, with};
+use crate::support::{BLOCK, Words, build, build_in, check, plan, seeds, subject, with, zeroed};
 
 const ENTRIES: [&str; 6] = [
     "203.0.113.7",
@@ -27,49 +26,42 @@ const REQUESTS: [&str; 4] = [
     "192.0.2.1 site.example/",
 ];
 
-fn words(seed: u64) -> Arc<[AtomicU64]> {
-    let (entries, words): (_, Arc<[_]>) = (
-        with(BLOCK, ENTRIES),
-        (0..plan(&with(BLOCK, ENTRIES), seed).words())
-            .map(|_| AtomicU64::new(0))
-            .collect(),
-    );
-    build_in(words.clone(), plan(&entries, seed), &entries);
+fn words(seed: u64) -> Words {
+    let entries = with(BLOCK, ENTRIES);
+    let plan = plan(&entries, seed);
+    let words = zeroed(plan.words());
+    build_in(words.clone(), plan, &entries);
     words
 }
 
 #[test]
 fn any_bytes_behind_the_header_give_an_answer_in_bounded_steps() {
+    let mut matches_seen = 0;
     for seed in seeds(200) {
-        let (words, mut rng) = (words(seed), fastrand::Rng::with_seed(seed));
-        let (map, share) = (Map::open(words.clone()).unwrap(), rng.u8(..));
+        let words = words(seed);
+        let loads = Rc::new(Cell::new(0));
+        let map = Map::open(Counted(words.clone(), loads.clone())).unwrap();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let share = rng.u8(..);
         for at in 0..words.len() {
             if rng.u8(..) <= share {
-                words.store(
-                    at,
-                    [0, u64::MAX, rng.u64(..)][if seed % 4 == 0 { 1 } else { rng.usize(..3) }],
-                );
+                let garbage = [0, u64::MAX, rng.u64(..)];
+                words.store(at, garbage[if seed % 4 == 0 { 1 } else { rng.usize(..3) }]);
             }
         }
         for subject in REQUESTS.map(subject) {
-            let (mut probes, mut matches) = (Probes::default(), Vec::new());
-            let _ = map.confirm(
-                &subject,
-                0,
-                &mut Scratch::default(),
-                &mut probes,
-                Some(&mut matches),
-            );
-            assert!(probes.total < 1000);
-            for found in matches {
-                assert!(
-                    (found.entry(&subject) + &map.source_name(found.attributes().source))
-                        .bytes()
-                        .all(|byte| byte.is_ascii_graphic())
-                );
+            loads.set(0);
+            let outcome = map.explain(&subject, 0, &mut Scratch::default());
+            // The budget is about 140,000 steps, and a step loads at most a head, a tail and attributes.
+            assert!(loads.get() < 700_000, "seed {seed}: {} loads", loads.get());
+            for found in outcome.map(|(_, matches)| matches).unwrap_or_default() {
+                let text = found.entry(&subject) + &map.source_name(found.attributes().source);
+                assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text:?}");
+                matches_seen += 1;
             }
         }
     }
+    assert!(matches_seen > 10, "only {matches_seen} matches survived");
 }
 
 #[test]
@@ -99,7 +91,7 @@ fn each_kind_of_wrong_header_has_its_own_error() {
 }
 
 /// Counts loads, which stand for time here, since a test must not depend on the clock.
-struct Counted<M>(M, std::rc::Rc<Cell<usize>>);
+struct Counted<M>(M, Rc<Cell<usize>>);
 
 impl<M: Memory> Memory for Counted<M> {
     fn word_count(&self) -> usize {
@@ -116,24 +108,14 @@ impl<M: Memory> Memory for Counted<M> {
     }
 }
 
+/// How many words a check loads, and whether it finds the request blocked.
 fn loads(entries: &[String], request: &str) -> (usize, Result<bool, Unfinished>) {
-    let (entries, count) = (with(BLOCK, entries), std::rc::Rc::new(Cell::new(0)));
+    let entries = with(BLOCK, entries);
     let plan = plan(&entries, 1);
-    let writer = build_in(
-        Counted(
-            Vec::from_iter((0..plan.words()).map(|_| AtomicU64::new(0))),
-            count.clone(),
-        ),
-        plan,
-        &entries,
-    );
+    let count = Rc::new(Cell::new(0));
+    let writer = build_in(Counted(zeroed(plan.words()), count.clone()), plan, &entries);
     count.set(0);
-    let verdict = writer.map().check(
-        &subject(request),
-        0,
-        &mut Scratch::default(),
-        &mut Probes::default(),
-    );
+    let verdict = check(writer.map(), request, &mut Probes::default());
     (
         count.get(),
         verdict.map(|verdict| matches!(verdict, Verdict::Blocked(_))),
@@ -158,7 +140,7 @@ fn the_worst_requests_cost_in_proportion_to_their_length() {
         .map(|set| format!("/q?{}&zz", set.join("&")))
         .collect_vec();
     type OfLength<'a> = &'a dyn Fn(usize) -> String;
-    let requests: [(&[String], OfLength<'_>); 4] = [
+    let requests: [(&[String], OfLength<'_>); 5] = [
         (&deep, &|len| {
             format!("{}example{}", "a.".repeat(45), "/a".repeat(len / 2))
         }),
@@ -166,15 +148,25 @@ fn the_worst_requests_cost_in_proportion_to_their_length() {
         (&deep, &|len| {
             format!("a.a.example{}", "/a//..".repeat(len / 6))
         }),
+        (&deep, &|len| {
+            format!(
+                "a.a.example//b{}#/..",
+                r"/a;b\c%2fd//..%3b".repeat(len / 17)
+            )
+        }),
         (&subsets, &|len| format!("/q?{}", params(len / 6))),
     ];
     for (entries, request) in requests {
-        let ((short, _), (long, verdict)) = (
-            loads(entries, &request(4096)),
-            loads(entries, &request(32768)),
-        );
+        // Only a list with a thousand subsets of one request's parameters runs out of budget.
+        let expected = if entries == subsets {
+            Err(Unfinished)
+        } else {
+            Ok(false)
+        };
+        let (short, _) = loads(entries, &request(4096));
+        let (long, verdict) = loads(entries, &request(32768));
         assert!(
-            long <= short * 10 && verdict != Ok(true),
+            long <= short * 10 && verdict == expected,
             "{short} loads, then {long}, for {:.60}",
             request(100)
         );
@@ -221,54 +213,35 @@ fn a_check_that_cannot_finish_says_so() {
 /// Or a feed could crowd a table with such entries, whatever the secret.
 #[test]
 fn no_bytes_at_the_end_of_a_segment_pass_for_padding() {
-    let (writer, mut probes) = (
-        build(&with(BLOCK, ["h.example/a", "/a"]), 0),
-        Probes::default(),
-    );
+    let writer = build(&with(BLOCK, ["h.example/a", "/a"]), 0);
+    let mut probes = Probes::default();
     for (byte, count) in (0..=u8::MAX)
-        .filter(|&byte| byte != b'/')
+        .filter(|byte| !b"/\\;".contains(byte))
         .cartesian_product(1..40)
     {
         let request = format!("h.example/a{}", format!("%{byte:02x}").repeat(count));
-        writer
-            .map()
-            .check(&subject(&request), 0, &mut Scratch::default(), &mut probes)
-            .unwrap();
+        check(writer.map(), &request, &mut probes).unwrap();
     }
     assert!(probes.total > 9000 && probes.hits == 0, "{probes:?}");
 }
 
 #[test]
 fn entries_that_collide_under_one_secret_do_not_under_another() {
-    // Found by asking a map, which is more than anyone without its secret can do.
-    let (known, all) = (
-        build(
-            &with(BLOCK, (0..1000).map(|number| format!("/seed{number}"))),
-            5,
-        ),
-        (0..400_000).map(|number| format!("/{number}")),
-    );
-    let passes_filter = |map: &Map<_>, path: &String| {
-        map.screen(&subject(path), &mut Scratch::default())
-            .is_none()
+    let entries = with(BLOCK, (0..1000).map(|number| format!("/seed{number}")));
+    let passes_filter = |map: &Map<_>, path: &str| {
+        let mut probes = Probes::default();
+        check(map, path, &mut probes).unwrap();
+        probes.hits > 0
     };
-    let chosen = all
-        .filter(|path| passes_filter(known.map(), path))
-        .collect_vec();
-    let other = build(
-        &with(BLOCK, (0..1000).map(|number| format!("/seed{number}"))),
-        6,
-    );
-    assert!(
-        chosen.len() > 20
-            && chosen
-                .iter()
-                .filter(|path| passes_filter(other.map(), path))
-                .count()
-                <= 1,
-        "{}",
-        chosen.len()
-    );
+
+    // These are found by asking a map, which is more than anyone without its secret can do.
+    let known = build(&entries, 5);
+    let mut chosen = Vec::from_iter((0..400_000).map(|number| format!("/{number}")));
+    chosen.retain(|path| passes_filter(known.map(), path));
+    assert!(chosen.len() > 20, "{}", chosen.len());
+    let other = build(&entries, 6);
+    chosen.retain(|path| passes_filter(other.map(), path));
+    assert!(chosen.len() <= 1, "{chosen:?}");
 
     let crowded = (0..50_000)
         .map(|number| format!("/{}{number:06}", "same-prefix-".repeat(30)))
@@ -298,26 +271,29 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 #[test]
-fn a_warm_check_allocates_nothing() {
-    let (writer, mut scratch) = (build(&with(BLOCK, ENTRIES), 0), Scratch::default());
-    let subjects = [
+fn a_warm_check_allocates_only_for_a_match_with_parameters() {
+    let writer = build(&with(BLOCK, ENTRIES), 0);
+    let mut scratch = Scratch::default();
+    let mut allocations = |request| {
+        let before = ALLOCATIONS.get();
+        writer
+            .map()
+            .check(&subject(request), 0, &mut scratch, &mut Probes::default())
+            .unwrap();
+        ALLOCATIONS.get() - before
+    };
+    let requests = [
         REQUESTS[0],
         REQUESTS[2],
         REQUESTS[3],
         "192.0.2.1 UPPER.example/q?a=1&c=%33",
-    ]
-    .map(subject);
-    let mut check_all = || {
-        subjects.iter().for_each(|subject| {
-            drop(
-                writer
-                    .map()
-                    .check(subject, 0, &mut scratch, &mut Probes::default()),
-            )
-        })
-    };
-    check_all();
-    let before = ALLOCATIONS.get();
-    check_all();
-    assert_eq!(ALLOCATIONS.get(), before);
+        "192.0.2.1 /x/..;/%65xact#y",
+        "192.0.2.1 /q?b=2&c=3&a=1",
+    ];
+    for _warm_up in 0..2 {
+        for request in requests {
+            allocations(request);
+        }
+    }
+    assert_eq!(requests.map(allocations), [0, 0, 0, 0, 0, 1]);
 }

@@ -6,4 +6,5 @@ mod format;
 mod hostile;
 mod model;
 mod protocol;
+mod requests;
 mod support;

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use bloom_blocklist_core::map::{Attributes, Effect, NEVER, Probes, Scratch, Subject, Verdict};
+use bloom_blocklist_core::entry::RawUrl;
+use bloom_blocklist_core::map::{
+    Attributes, Effect, Map, MapWriter, NEVER, Probes, Scratch, Subject, Verdict, WritableMapping,
+};
 use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;
 
-use crate::support::{build, census, seeds, stage};
+use crate::support::{BLOCK, build, census, seeds, stage};
 
 #[derive(Clone, PartialEq)]
-enum Rule {
+enum Listed {
     Network(IpNet),
     Url {
         prefix: &'static str,
@@ -57,7 +60,7 @@ fn host(rng: &mut Rng) -> String {
 const SEGMENTS: &[&str] = &["x", "y", "xy", "a-long-segment-of-a-path"];
 const PARAMS: &[&str] = &["a=1", "a=2", "b=1", "c", "d=4"];
 
-impl Rule {
+impl Listed {
     fn random(rng: &mut Rng) -> Self {
         if rng.bool() {
             let address = address(rng);
@@ -75,14 +78,13 @@ impl Rule {
                 .trunc(),
             );
         }
-        let (prefix, host) = if rng.u8(..5) == 0 {
-            ("", String::new())
-        } else {
-            (
-                ["", "*.", "."][rng.usize(..3)],
-                format!("{}.{}", ["a", "b"][rng.usize(..2)], host(rng)),
-            )
-        };
+        let mut prefix = "";
+        let mut name = String::new();
+        if rng.u8(..5) != 0 {
+            prefix = ["", "*.", "."][rng.usize(..3)];
+            name = format!("{}.{}", ["a", "b"][rng.usize(..2)], host(rng));
+        }
+        let host = name;
         let params: BTreeSet<_> = if rng.u8(..3) == 0 {
             some(rng, 3, PARAMS)
         } else {
@@ -143,10 +145,8 @@ impl Rule {
                 exact,
                 params,
             } => {
-                let (same, below) = (
-                    request.host == *host,
-                    request.host.ends_with(&format!(".{host}")),
-                );
+                let same = request.host == *host;
+                let below = request.host.ends_with(&format!(".{host}"));
                 (host.is_empty() || same && *prefix != "*." || below && !prefix.is_empty())
                     && if *exact {
                         request.segments == *segments
@@ -159,169 +159,179 @@ impl Rule {
     }
 }
 
-fn spelled(rules: &[(Rule, Attributes)]) -> Vec<(String, Attributes)> {
-    rules
+fn spelled(entries: &[(Listed, Attributes)]) -> Vec<(String, Attributes)> {
+    entries
         .iter()
-        .map(|(rule, attributes)| (rule.spelling(), *attributes))
+        .map(|(entry, attributes)| (entry.spelling(), *attributes))
         .collect()
+}
+
+type Held = Vec<(Listed, Attributes)>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Expected {
+    Clear,
+    Allowed,
+    Blocked,
+}
+
+fn random_attributes(entry: &Listed, rng: &mut Rng) -> Attributes {
+    let effect = match rng.u8(..16) {
+        0 if matches!(entry, Listed::Network(_)) => Effect::Trust,
+        0..4 => Effect::Allow,
+        4..8 => Effect::BlockPublic,
+        _ => Effect::Block,
+    };
+    Attributes {
+        effect,
+        source: rng.u16(..3),
+        expires: if rng.bool() { NEVER } else { rng.u64(1..4) },
+    }
+}
+
+/// Stages a random change, and mostly publishes it.
+fn change(writer: &mut MapWriter<WritableMapping>, held: &mut Held, rng: &mut Rng) {
+    let (removed, mut kept): (Held, Held) = held.iter().cloned().partition(|_| rng.u8(..4) == 0);
+    let mut added = Held::new();
+    for _ in 0..rng.usize(..12) {
+        // Some are there already, under the same attributes or others.
+        let entry = match rng.choice(held.iter()) {
+            Some((entry, _)) if rng.u8(..4) == 0 => entry.clone(),
+            _ => Listed::random(rng),
+        };
+        let attributes = random_attributes(&entry, rng);
+        let pair = (entry, attributes);
+        if !removed.contains(&pair) {
+            added.push(pair);
+        }
+    }
+    assert!(writer.has_room("local", &census(&spelled(&added))));
+    let absent = (Listed::random(rng), Attributes { source: 9, ..BLOCK });
+    stage(
+        writer,
+        &spelled(&[&removed[..], &[absent]].concat()),
+        &spelled(&added),
+    );
+    if rng.u8(..5) == 0 {
+        return writer.discard();
+    }
+    writer.publish();
+    for pair in added {
+        if !kept.contains(&pair) {
+            kept.push(pair);
+        }
+    }
+    *held = kept;
+}
+
+/// The manual's rule, given the live entries that cover a request.
+fn expected(covering: &Held) -> Expected {
+    let is_trusted = covering
+        .iter()
+        .any(|(_, attributes)| attributes.effect == Effect::Trust);
+    let of_kind = |is_network: bool| {
+        let has = |effect| {
+            covering.iter().any(|(entry, attributes)| {
+                matches!(entry, Listed::Network(_)) == is_network && attributes.effect == effect
+            })
+        };
+        if !has(Effect::Block) && !has(Effect::BlockPublic) {
+            Expected::Clear
+        } else if is_trusted || has(Effect::Allow) {
+            Expected::Allowed
+        } else {
+            Expected::Blocked
+        }
+    };
+    of_kind(true).max(of_kind(false))
+}
+
+/// Puts a random request to the map and to the model, and returns the verdict that both gave.
+fn compare(
+    map: &Map<WritableMapping>,
+    held: &Held,
+    scratch: &mut Scratch,
+    rng: &mut Rng,
+) -> Expected {
+    let request = Request {
+        client: address(rng),
+        host: host(rng),
+        segments: some(rng, 4, SEGMENTS),
+        params: some(rng, 5, PARAMS),
+    };
+    let now = rng.u64(..4);
+    let target = format!(
+        "/{}?{}",
+        request.segments.join("/"),
+        request.params.join("&")
+    );
+    let context = format!("{} {}{target}", request.client, request.host);
+    let mut covering = held.clone();
+    covering.retain(|(entry, attributes)| {
+        now < attributes.expires && entry.covers(&request, attributes)
+    });
+
+    let url = Some(RawUrl {
+        host: request.host.as_bytes(),
+        target: target.as_bytes(),
+    });
+    let client_alone = Subject {
+        address: Some(request.client.into()),
+        ..Subject::default()
+    };
+    let url_alone = Subject {
+        url,
+        ..Subject::default()
+    };
+    let subject = Subject {
+        url,
+        ..client_alone
+    };
+    if rng.bool() {
+        map.prefetch_url(|| url, scratch);
+    }
+    let verdict = map
+        .check(&subject, now, scratch, &mut Probes::default())
+        .unwrap();
+    assert_eq!(
+        verdict,
+        map.explain(&subject, now, scratch).unwrap().0,
+        "{context}"
+    );
+    let found = match verdict {
+        Verdict::Clear => Expected::Clear,
+        Verdict::Allowed(_) => Expected::Allowed,
+        Verdict::Blocked(_) => Expected::Blocked,
+    };
+    assert_eq!(found, expected(&covering), "{context}");
+
+    let mut matches = Vec::new();
+    for alone in [client_alone, url_alone] {
+        let (_, all) = map.explain(&alone, now, scratch).unwrap();
+        matches.extend(all.iter().map(|found| found.entry(&alone)));
+    }
+    matches.sort();
+    let spellings = covering.iter().map(|(entry, _)| entry.spelling());
+    assert_eq!(matches, spellings.sorted().collect_vec(), "{context}");
+    found
 }
 
 #[test]
 fn verdicts_equal_a_plain_model() {
-    // One scratch for all maps and requests, as a worker has.
-    let (mut seen, scratch) = ([0; 3], &mut Scratch::default());
+    // One scratch serves all maps and requests, as it does in a worker.
+    let mut scratch = Scratch::default();
+    let mut seen = [0; 3];
     for seed in seeds(60) {
+        println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let (mut held, mut writer) = (Vec::<(Rule, Attributes)>::new(), build(&[], seed));
+        let mut held = Held::new();
+        let mut writer = build(&[], seed);
         for _ in 0..40 {
-            let (removed, mut kept): (Vec<_>, Vec<_>) =
-                held.iter().cloned().partition(|_| rng.u8(..4) == 0);
-            let mut added = Vec::new();
-            for _ in 0..rng.usize(..12) {
-                let effect = [
-                    Effect::Block,
-                    Effect::Block,
-                    Effect::BlockPublic,
-                    Effect::Allow,
-                ][rng.usize(..4)];
-                let attributes = Attributes {
-                    effect,
-                    source: rng.u16(..3),
-                    expires: if rng.bool() { NEVER } else { rng.u64(1..4) },
-                };
-                // Some are there already, under the same attributes or others.
-                let rule = if rng.u8(..4) == 0 && !held.is_empty() {
-                    held[rng.usize(..held.len())].0.clone()
-                } else {
-                    Rule::random(&mut rng)
-                };
-                if !removed.contains(&(rule.clone(), attributes)) {
-                    added.push((rule, attributes));
-                }
-            }
-            assert!(writer.has_room("local", &census(&spelled(&added))));
-            let absent = (
-                Rule::random(&mut rng),
-                Attributes {
-                    effect: Effect::Block,
-                    source: 9,
-                    expires: NEVER,
-                },
-            );
-            stage(
-                &mut writer,
-                &spelled(&[&removed[..], &[absent]].concat()),
-                &spelled(&added),
-            );
-            if rng.u8(..5) == 0 {
-                writer.discard();
-            } else {
-                writer.publish();
-                added
-                    .into_iter()
-                    .for_each(|rule| kept.extend((!kept.contains(&rule)).then_some(rule)));
-                held = kept;
-            }
-            assert_eq!(
-                writer.entries(),
-                held.iter()
-                    .map(|(rule, _)| rule.spelling())
-                    .unique()
-                    .count() as u64,
-                "seed {seed}"
-            );
-
+            change(&mut writer, &mut held, &mut rng);
+            let distinct = held.iter().map(|(entry, _)| entry.spelling()).unique();
+            assert_eq!(writer.entries(), distinct.count() as u64);
             for _ in 0..50 {
-                let request = Request {
-                    client: address(&mut rng),
-                    host: host(&mut rng),
-                    segments: some(&mut rng, 4, SEGMENTS),
-                    params: some(&mut rng, 5, PARAMS),
-                };
-                let (now, target) = (
-                    rng.u64(..4),
-                    format!(
-                        "/{}?{}",
-                        request.segments.join("/"),
-                        request.params.join("&")
-                    ),
-                );
-                let covering = held
-                    .iter()
-                    .filter(|(rule, attributes)| {
-                        now < attributes.expires && rule.covers(&request, attributes)
-                    })
-                    .collect_vec();
-                let of_kind = |network: bool| {
-                    let has = |allow: bool| {
-                        covering.iter().any(|(rule, attributes)| {
-                            matches!(rule, Rule::Network(_)) == network
-                                && (attributes.effect == Effect::Allow) == allow
-                        })
-                    };
-                    if has(false) {
-                        2 - usize::from(has(true))
-                    } else {
-                        0
-                    }
-                };
-                let expected = of_kind(true).max(of_kind(false));
-                seen[expected] += 1;
-
-                let map = writer.map();
-                let subject = Subject {
-                    address: Some(request.client.into()),
-                    url: Some((request.host.as_bytes(), target.as_bytes())),
-                    token: None,
-                };
-                if rng.bool() {
-                    map.prefetch_url(
-                        (request.host.as_bytes(), target.as_bytes()),
-                        scratch,
-                        rng.bool(),
-                    );
-                }
-                let verdict = map
-                    .check(&subject, now, scratch, &mut Probes::default())
-                    .unwrap();
-                let found = match verdict {
-                    Verdict::Clear => 0,
-                    Verdict::Allowed(_) => 1,
-                    Verdict::Blocked(_) => 2,
-                };
-                let context = format!("seed {seed}: {} {}{target}", request.client, request.host);
-                assert_eq!(found, expected, "{context}");
-                assert!(
-                    map.screen(&subject, scratch).is_none() || covering.is_empty(),
-                    "{context}"
-                );
-
-                let alone = [
-                    Subject {
-                        url: None,
-                        ..subject
-                    },
-                    Subject {
-                        address: None,
-                        ..subject
-                    },
-                ];
-                let matches = alone.iter().flat_map(|subject| {
-                    map.explain(subject, now, scratch)
-                        .unwrap()
-                        .1
-                        .into_iter()
-                        .map(|found| found.entry(subject))
-                });
-                assert_eq!(
-                    matches.sorted().collect_vec(),
-                    covering
-                        .iter()
-                        .map(|(rule, _)| rule.spelling())
-                        .sorted()
-                        .collect_vec(),
-                    "{context}"
-                );
+                seen[compare(writer.map(), &held, &mut scratch, &mut rng) as usize] += 1;
             }
         }
     }
@@ -329,33 +339,4 @@ fn verdicts_equal_a_plain_model() {
         seen.iter().all(|&count| count > 2000),
         "clear, allowed and blocked came {seen:?} times"
     );
-}
-
-#[test]
-fn a_path_with_dot_dot_is_blocked_if_any_reading_is() {
-    use crate::support::{ALLOW, BLOCK, is_blocked, with};
-    let writer = build(
-        &[with(BLOCK, ["/admin"]), with(ALLOW, ["/admin/health"])].concat(),
-        0,
-    );
-    for path in [
-        "/x/../admin",
-        "/admin/../x",
-        "/x/../admin//../secret",
-        "/admin/health/%2e%2e/users",
-        "/../../admin",
-        "/./admin/.",
-    ] {
-        assert!(is_blocked(writer.map(), path), "{path}");
-    }
-    for path in [
-        "/x/../y",
-        "/admin/health/x/../y",
-        "/admin..",
-        "/.admin",
-        "/x#/../admin",
-        "/x?/../admin",
-    ] {
-        assert!(!is_blocked(writer.map(), path), "{path}");
-    }
 }

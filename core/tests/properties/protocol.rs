@@ -3,20 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering, Ordering::Relaxed};
+use std::sync::atomic::{Ordering, Ordering::Relaxed};
 
 use bloom_blocklist_core::map::{Attributes, Map, MapWriter, Memory};
 use fastrand::Rng;
 
-use crate::support::{ALLOW, BLOCK, build_in, is_blocked, plan, seeds, stage, with};
+use crate::support::{ALLOW, BLOCK, Words, build_in, is_blocked, plan, seeds, stage, with, zeroed};
 
-type Words = Arc<[AtomicU64]>;
 type Entries = Vec<(String, Attributes)>;
-
-fn zeroed(count: usize) -> Words {
-    (0..count).map(|_| AtomicU64::new(0)).collect()
-}
 
 /// Stops the writer after every store.
 struct Watched<F>(Words, F);
@@ -71,16 +65,20 @@ fn after_every_store_a_reader_sees_the_old_list_or_the_new() {
         let map = Map::open(words.clone()).unwrap();
         requests.map(|request| is_blocked(&map, request))
     };
+    let mut stops_while_staging = 0;
+    let mut stops_while_copying = 0;
     for seed in seeds(20) {
-        let (mut rng, plan) = (Rng::with_seed(seed), plan(&[], seed));
-        let (words, stops) = (zeroed(plan.words()), RefCell::new(None::<Vec<_>>));
+        let mut rng = Rng::with_seed(seed);
+        let plan = plan(&[], seed);
+        let words = zeroed(plan.words());
+        let stops = RefCell::new(None::<Vec<_>>);
         let watched = Watched(words.clone(), |_, _| {
-            stops
-                .borrow_mut()
-                .iter_mut()
-                .for_each(|stops| stops.push(verdicts(&words)))
+            if let Some(stops) = &mut *stops.borrow_mut() {
+                stops.push(verdicts(&words));
+            }
         });
-        let (mut writer, mut held) = (build_in(watched, plan, &[]), Entries::new());
+        let mut writer = build_in(watched, plan, &[]);
+        let mut held = Entries::new();
         for _ in 0..12 {
             let all = [with(BLOCK, spellings), with(ALLOW, spellings)].concat();
             let next: Entries = all
@@ -93,17 +91,16 @@ fn after_every_store_a_reader_sees_the_old_list_or_the_new() {
                     .cloned()
                     .collect::<Entries>()
             };
-            let (old, fresh) = (verdicts(&words), crate::support::build(&next, seed));
+            let old = verdicts(&words);
+            let fresh = crate::support::build(&next, seed);
             stops.replace(Some(Vec::new()));
             stage(&mut writer, &lacking(&held, &next), &lacking(&next, &held));
+            let seen = stops.replace(Some(Vec::new())).unwrap();
             assert!(
-                stops
-                    .replace(Some(Vec::new()))
-                    .unwrap()
-                    .iter()
-                    .all(|seen| *seen == old),
+                seen.iter().all(|seen| *seen == old),
                 "seed {seed}: seen while staged"
             );
+            stops_while_staging += seen.len();
             let expected = if rng.u8(..4) == 0 {
                 writer.discard();
                 old
@@ -112,12 +109,15 @@ fn after_every_store_a_reader_sees_the_old_list_or_the_new() {
                 held = next;
                 requests.map(|request| is_blocked(fresh.map(), request))
             };
+            let seen = stops.take().unwrap();
             assert!(
-                stops.take().unwrap().iter().all(|seen| *seen == expected),
-                "seed {seed}: seen while levelled"
+                seen.iter().all(|seen| *seen == expected),
+                "seed {seed}: seen while the other side was written"
             );
+            stops_while_copying += seen.len();
         }
     }
+    assert!(stops_while_staging > 1000 && stops_while_copying > 1000);
 }
 
 /// The real words, with loom's atomics in place of those that the writer changes and the reader
@@ -153,11 +153,9 @@ impl Memory for Modelled {
         let changed = self.words.load(at) != word;
         self.words.store(at, word);
         self.ever_set.set_bits(at, word);
-        self.atomics
-            .borrow()
-            .get(&at)
-            .filter(|_| changed)
-            .inspect(|atomic| atomic.store(word, Relaxed));
+        if changed && let Some(atomic) = self.atomics.borrow().get(&at) {
+            atomic.store(word, Relaxed);
+        }
     }
 
     fn line(&self, at: usize) -> impl Fn(usize) -> u64 {
@@ -179,18 +177,21 @@ impl Memory for Modelled {
 
 /// Goes through the lists in turn, while a reader expects the same verdict of each.
 fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
+    model_with(lists, request, blocked, true);
+}
+
+fn model_with(lists: Vec<Entries>, request: &'static str, blocked: bool, fences: bool) {
     let plan = plan(&[], 7);
     let ever_set = zeroed(plan.words());
     let first = lists[0].clone();
     let start = move || {
-        let (atomics, read, fences) = Default::default();
         let memory = Modelled {
             words: zeroed(plan.words()),
             ever_set: ever_set.clone(),
-            atomics,
+            atomics: Rc::default(),
             is_reader: false,
-            read,
-            fences,
+            read: Rc::default(),
+            fences: Rc::default(),
         };
         (
             build_in(memory.clone(), plan, &first),
@@ -212,10 +213,8 @@ fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
 
     // A rehearsal finds the words that matter.
     let (mut writer, memory) = start();
-    let (map, before) = (
-        Map::open(memory.clone()).unwrap(),
-        Vec::from_iter((0..plan.words()).map(|at| memory.words.load(at))),
-    );
+    let map = Map::open(memory.clone()).unwrap();
+    let before = Vec::from_iter((0..plan.words()).map(|at| memory.words.load(at)));
     let mut changed = BTreeSet::new();
     change(&mut writer, &mut || {
         assert_eq!(is_blocked(&map, request), blocked);
@@ -237,8 +236,10 @@ fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
                 loom::sync::atomic::AtomicU64::new(memory.words.load(at)),
             )
         }));
-        memory.fences.set(true);
-        let reader = loom::thread::spawn(move || assert_eq!(is_blocked(&map, request), blocked));
+        memory.fences.set(fences);
+        let reader = loom::thread::spawn(move || {
+            assert_eq!(is_blocked(&map, request), blocked, "a torn read")
+        });
         change(&mut writer, &mut || {});
         reader.join().unwrap();
     });
@@ -246,10 +247,8 @@ fn model(lists: Vec<Entries>, request: &'static str, blocked: bool) {
 
 #[test]
 fn under_loom_a_swapped_ban_never_lapses() {
-    let (one, other) = (
-        with(BLOCK, ["203.0.113.7"]),
-        with(BLOCK, ["203.0.113.0/24"]),
-    );
+    let one = with(BLOCK, ["203.0.113.7"]);
+    let other = with(BLOCK, ["203.0.113.0/24"]);
     model(vec![one.clone(), other.clone()], "203.0.113.7", true);
     model(vec![other, one.clone()], "203.0.113.7", true);
     model(vec![with(BLOCK, ["/x"]), one], "203.0.113.7 /x", true);
@@ -270,4 +269,15 @@ fn under_loom_a_block_never_shows_without_its_allow() {
     .concat();
     model(vec![Vec::new(), both.clone()], "203.0.113.7", false);
     model(vec![both, Vec::new()], "203.0.113.7", false);
+}
+
+/// This shows that the model can fail, so that the tests above mean something.
+#[test]
+#[should_panic(expected = "a torn read")]
+fn under_loom_a_swapped_ban_lapses_without_the_fences() {
+    let lists = vec![
+        with(BLOCK, ["203.0.113.7"]),
+        with(BLOCK, ["203.0.113.0/24"]),
+    ];
+    model_with(lists, "203.0.113.7", true, false);
 }

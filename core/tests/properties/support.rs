@@ -1,9 +1,12 @@
-//! Maps in plain memory.
+//! Maps in plain memory, made from spellings.
 
-use bloom_blocklist_core::entry::{Entry, Parsed, RequestUrl};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use bloom_blocklist_core::entry::{Entry, Parsed, RawUrl};
 use bloom_blocklist_core::map::{
     Attributes, Census, Effect, Map, MapWriter, Memory, NEVER, Plan, Probes, Scratch, Secrets,
-    Subject, Verdict, WritableMapping,
+    Subject, Unfinished, Verdict, WritableMapping,
 };
 
 pub const BLOCK: Attributes = Attributes {
@@ -15,6 +18,17 @@ pub const ALLOW: Attributes = Attributes {
     effect: Effect::Allow,
     ..BLOCK
 };
+pub const TRUST: Attributes = Attributes {
+    effect: Effect::Trust,
+    ..BLOCK
+};
+
+/// Memory that a writer and readers can share.
+pub type Words = Arc<[AtomicU64]>;
+
+pub fn zeroed(words: usize) -> Words {
+    (0..words).map(|_| AtomicU64::new(0)).collect()
+}
 
 pub fn seeds(quick: u64) -> std::ops::Range<u64> {
     0..if std::env::var_os("TEST_LONG").is_some() {
@@ -38,9 +52,9 @@ pub fn each_entry(spelling: &str, visit: impl FnMut(Entry<'_>)) {
 
 pub fn census(entries: &[(String, Attributes)]) -> Census {
     let mut census = Census::default();
-    entries.iter().for_each(|(spelling, attributes)| {
-        each_entry(spelling, |entry| census.count(&entry, *attributes))
-    });
+    for (spelling, attributes) in entries {
+        each_entry(spelling, |entry| census.count(&entry, *attributes));
+    }
     census
 }
 
@@ -54,12 +68,12 @@ pub fn stage<M: Memory>(
     add: &[(String, Attributes)],
 ) {
     let mut loader = writer.stage();
-    remove.iter().for_each(|(spelling, attributes)| {
-        each_entry(spelling, |entry| loader.remove(&entry, *attributes))
-    });
-    add.iter().for_each(|(spelling, attributes)| {
-        each_entry(spelling, |entry| loader.insert(&entry, *attributes))
-    });
+    for (spelling, attributes) in remove {
+        each_entry(spelling, |entry| loader.remove(&entry, *attributes));
+    }
+    for (spelling, attributes) in add {
+        each_entry(spelling, |entry| loader.insert(&entry, *attributes));
+    }
 }
 
 pub fn build_in<M: Memory>(
@@ -94,32 +108,25 @@ pub fn with(
 
 /// A client, a URL, or both with a space between.
 pub fn subject(request: &str) -> Subject<'_> {
-    request
-        .split(' ')
-        .fold(
-            Subject::default(),
-            |subject, value| match value.parse::<std::net::IpAddr>() {
-                Ok(client) => Subject {
-                    address: Some(client.into()),
-                    ..subject
-                },
-                Err(_) => Subject {
-                    url: RequestUrl::split(value.as_bytes()),
-                    ..subject
-                },
-            },
-        )
+    let mut subject = Subject::default();
+    for value in request.split(' ') {
+        match value.parse::<std::net::IpAddr>() {
+            Ok(client) => subject.address = Some(client.into()),
+            Err(_) => subject.url = RawUrl::split(value.as_bytes()),
+        }
+    }
+    subject
+}
+
+pub fn check(
+    map: &Map<impl Memory>,
+    request: &str,
+    probes: &mut Probes,
+) -> Result<Verdict, Unfinished> {
+    map.check(&subject(request), 0, &mut Scratch::default(), probes)
 }
 
 pub fn is_blocked(map: &Map<impl Memory>, request: &str) -> bool {
-    matches!(
-        map.check(
-            &subject(request),
-            0,
-            &mut Scratch::default(),
-            &mut Probes::default()
-        )
-        .unwrap(),
-        Verdict::Blocked(_)
-    )
+    let verdict = check(map, request, &mut Probes::default());
+    matches!(verdict.unwrap(), Verdict::Blocked(_))
 }

@@ -1,7 +1,7 @@
 //! Getting a value's verdict from one zone's map.
 
 use anyhow::{Context, Result};
-use bloom_blocklist_core::entry::{Cause, Entry, Parsed, RequestUrl};
+use bloom_blocklist_core::entry::{Cause, Entry, Parsed, RawUrl};
 use bloom_blocklist_core::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
 use ipnet::IpNet;
 use itertools::Itertools;
@@ -124,7 +124,7 @@ impl Checker {
 
 fn is_request(text: &[u8]) -> bool {
     let has_scheme = memchr::memmem::find(text, b"://").is_some();
-    text.starts_with(b"/") || (has_scheme && RequestUrl::split(text).is_some())
+    text.starts_with(b"/") || (has_scheme && RawUrl::split(text).is_some())
 }
 
 /// What a worker would look up. A URL is taken as it was written, since `..` in it matters.
@@ -144,7 +144,7 @@ fn subjects<'a>(text: &'a [u8], parsed: Option<&Parsed>) -> Result<Vec<Subject<'
             let url = text.trim_ascii();
             let url = url.strip_prefix(b"=").unwrap_or(url);
             vec![Subject {
-                url: Some(RequestUrl::split(url).context("the URL cannot be read")?),
+                url: Some(RawUrl::split(url).context("the URL cannot be read")?),
                 ..Subject::default()
             }]
         }

@@ -1,6 +1,7 @@
 //! The verdict of a map on one logged request.
 
 use anyhow::Result;
+use bloom_blocklist_core::entry::RawUrl;
 use bloom_blocklist_core::map::{Map, Memory, Probes, Scratch, Subject, Verdict};
 
 use super::log_line::LogLine;
@@ -36,8 +37,8 @@ impl<'a, M: Memory> Judge<'a, M> {
         let host = line.host.unwrap_or(self.default_host);
         let subject = Subject {
             address: line.client.map(Into::into),
-            url: line.target.map(|target| (host, target)),
-            token: None,
+            url: line.target.map(|target| RawUrl { host, target }),
+            ..Subject::default()
         };
         let mut probes = Probes::default();
         let verdict = self

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bloom_blocklist_core::entry::{RequestUrl, parse_address};
+use bloom_blocklist_core::entry::{RawUrl, parse_address};
 use memchr::{memchr, memchr2, memmem};
 use serde_json::{Map, Value};
 
@@ -107,7 +107,7 @@ impl<'a> LogLine<'a> {
         status: u16,
     ) -> Option<Self> {
         let mut line = Self {
-            host: host.and_then(RequestUrl::split).map(|(host, _)| host),
+            host: host.and_then(RawUrl::split).map(|url| url.host),
             client: parse_address(client_text),
             client_text,
             target: None,
@@ -120,7 +120,7 @@ impl<'a> LogLine<'a> {
         if target.starts_with(b"/") {
             line.target = Some(target);
         } else if memmem::find(target, b"://").is_some()
-            && let Some((host, target)) = RequestUrl::split(target)
+            && let Some(RawUrl { host, target }) = RawUrl::split(target)
         {
             line.host = Some(host);
             line.target = Some(target);

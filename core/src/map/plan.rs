@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
+use super::attributes::{Attributes, PackedAttributes};
+use super::filter::Filter;
+use super::format::{Layout, Secrets, Sizes};
+use super::network_key;
+use super::table::{Head, TableId};
 use crate::entry::Entry;
-use crate::map::attributes::Attributes;
-use crate::map::filter::Filter;
-use crate::map::format::{Layout, Secrets, Sizes};
-use crate::map::key;
-use crate::map::table::{Head, TableId};
 
 const SPARE_SOURCES: usize = 32;
 const SPARE_SLOTS: usize = 1024;
@@ -16,35 +16,42 @@ const SPARE_SLOTS: usize = 1024;
 #[derive(Default)]
 pub struct Census {
     pub(super) slots: [usize; TableId::COUNT],
-    attributes: HashSet<u64>,
-    last_attributes: u64,
+    attributes: HashSet<PackedAttributes>,
+    /// Neighbours mostly have the same, and comparing is quicker than the set.
+    last_attributes: Option<PackedAttributes>,
 }
 
 impl Census {
+    /// Counts one slot.
     #[inline]
     pub fn count(&mut self, entry: &Entry<'_>, attributes: Attributes) {
         let table = match entry {
-            Entry::Address(net) => key::table_of(net),
+            Entry::Address(net) => network_key::table_of(net),
             Entry::Url(url) => {
-                self.slots[TableId::Stem as usize] += url.params().count();
+                self.slots[TableId::ParamTrie as usize] += url.params().count();
                 TableId::Digest
             }
             Entry::Token(_) => TableId::Digest,
         };
         self.slots[table as usize] += 1;
-        if self.last_attributes != attributes.to_word() {
-            self.last_attributes = attributes.to_word();
-            self.attributes.insert(self.last_attributes);
+        let attributes = PackedAttributes::new(attributes);
+        if self.last_attributes != Some(attributes) {
+            self.last_attributes = Some(attributes);
+            self.attributes.insert(attributes);
         }
-    }
-
-    pub fn holdings(&self) -> usize {
-        self.slots[..TableId::Stem as usize].iter().sum()
     }
 
     pub(super) fn attributes(&self) -> usize {
         self.attributes.len()
     }
+}
+
+/// The sum, over the tables that hold entries, of a number of slots for each table.
+pub(super) fn entry_slots(slots: &[usize; TableId::COUNT]) -> usize {
+    TableId::OF_ENTRIES
+        .iter()
+        .map(|&id| slots[id as usize])
+        .sum()
 }
 
 /// Slots that may be used. Past five in six, linear probing slows quickly.
@@ -59,19 +66,16 @@ fn slots_for(count: usize) -> usize {
 /// Room to grow, so that the cost of rebuilding stays in proportion to what was added. IPv6 has
 /// less, as its slots are the widest.
 fn with_headroom(id: TableId, count: usize) -> usize {
-    let is_v6 = !matches!(id, TableId::V4 | TableId::Digest | TableId::Stem);
+    let is_v6 = !matches!(id, TableId::V4 | TableId::Digest | TableId::ParamTrie);
     count + if is_v6 { count / 8 } else { count * 3 / 10 }
 }
 
 fn capacity_for(slots: &[usize; TableId::COUNT]) -> usize {
-    let filtered = &TableId::ALL[..TableId::Stem as usize];
-    SPARE_SLOTS
-        + filtered
-            .iter()
-            .map(|&id| with_headroom(id, slots[id as usize]))
-            .sum::<usize>()
+    let wanted = |&id: &TableId| with_headroom(id, slots[id as usize]);
+    SPARE_SLOTS + TableId::OF_ENTRIES.iter().map(wanted).sum::<usize>()
 }
 
+/// The size and the secrets of a map that is yet to be written.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub(super) layout: Layout,
@@ -79,27 +83,30 @@ pub struct Plan {
     pub(super) capacity: usize,
 }
 
+/// A census has more distinct attributes than a slot can point to.
 #[derive(Debug, thiserror::Error)]
 #[error("the zone has {0} different expiry times, more than a map can hold")]
 pub struct TooManyAttributes(usize);
 
 impl Plan {
+    /// Plans a map for what the census counted, with room to grow.
     pub fn new(
         census: &Census,
         sources: usize,
         false_positive_rate: f64,
         secrets: Secrets,
     ) -> Result<Self, TooManyAttributes> {
-        let holdings = census.holdings();
+        let entries = entry_slots(&census.slots);
         let capacity = capacity_for(&census.slots);
         // A little of the whole goes to each table, so that a large zone is not rebuilt for a few
         // entries of a new kind.
-        let spare = SPARE_SLOTS.max(holdings / 256);
+        let spare = SPARE_SLOTS.max(entries / 256);
+        // Timed entries bring new attributes all the time, so those get more room the larger the zone is.
+        let attributes = census.attributes() * 13 / 10 + entries / 50 + 2 * SPARE_SLOTS;
         let sizes = Sizes {
             sources: sources + SPARE_SOURCES,
             filter_blocks: Filter::blocks_for(capacity, false_positive_rate),
-            attributes: slots_for(census.attributes() * 13 / 10 + holdings / 50 + 2 * SPARE_SLOTS)
-                .min(1 << Head::MAX_ATTRIBUTES_BITS),
+            attributes: slots_for(attributes).min(1 << Head::MAX_VALUE_BITS),
             slots: TableId::ALL
                 .map(|id| slots_for(with_headroom(id, census.slots[id as usize]) + spare)),
         };
@@ -118,6 +125,7 @@ impl Plan {
         self
     }
 
+    /// How much memory the map needs.
     pub fn words(&self) -> usize {
         self.layout.words
     }
