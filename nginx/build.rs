@@ -1,10 +1,10 @@
-//! Learns from nginx-sys what the target nginx has, and compiles the one line of C.
+//! Learns from nginx-sys what the target nginx has, and compiles the few lines of C.
 
 use std::env;
 
 fn main() {
     let of_nginx = |name: &str| env::var(format!("DEP_NGINX_{name}")).unwrap_or_default();
-    println!("cargo::rerun-if-changed=src/bitfields.c");
+    println!("cargo::rerun-if-changed=src/ffi/bitfields.c");
     println!("cargo::rustc-check-cfg=cfg(stream)");
     if of_nginx("FEATURES")
         .split(',')
@@ -13,7 +13,7 @@ fn main() {
         println!("cargo::rustc-cfg=stream");
     }
     cc::Build::new()
-        .file("src/bitfields.c")
+        .file("src/ffi/bitfields.c")
         .includes(env::split_paths(&of_nginx("INCLUDE")))
         .warnings(false)
         .compile("bitfields");

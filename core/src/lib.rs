@@ -1,7 +1,9 @@
-//! What the nginx module and the updater share: [entries](entry), and the [map] that holds them.
+//! What the nginx module and the updater share: [entries](entry), the [map] that holds them, and the
+//! engine that [checks](check) a request.
 //!
 //! Nothing here knows of nginx, the store or Kafka.
 
+pub mod check;
 pub mod counted;
 pub mod entry;
 pub mod escape;

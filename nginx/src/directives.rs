@@ -1,226 +1,222 @@
 //! The directives that `http` and `stream` share.
 
-use std::ffi::{OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::ptr;
 
+use bloom_blocklist_core::check::{Check, Input, LogLevel, Query};
 use bloom_blocklist_core::escape::quote;
 use bloom_blocklist_core::map;
-use ngx::ffi::*;
 
-use crate::boundary::{Conf, ConfResult};
-use crate::check::{Check, Exchange, Input, Level, Question};
-use crate::registry::Registry;
-use crate::variables::{self, Variables};
-use crate::zone::Declaration;
+use crate::block::BlockConf;
+use crate::ffi::conf::{Conf, ConfError, ConfResult};
+use crate::ffi::protocol::Protocol;
+use crate::ffi::variable;
+use crate::registry::{Declaration, Registry};
+use crate::variables::MatchVariable;
 
-pub unsafe extern "C" fn create_level<E: Exchange>(cf: *mut ngx_conf_t) -> *mut c_void {
-    // SAFETY: nginx's own argument.
-    let conf = unsafe { Conf::new(cf) };
-    conf.keep(Level::<E>::EMPTY)
-        .map_or(ptr::null_mut(), |level| ptr::from_mut(level).cast())
+/// One directive as it stands in the configuration. nginx has already counted its arguments.
+pub struct Statement<'a, 'c, P: Protocol> {
+    pub conf: Conf<'c>,
+    pub args: &'a [&'c [u8]],
+    /// The block that it stands in.
+    pub block: &'a mut BlockConf<P::Expression>,
+    pub registry: &'a mut Registry,
 }
 
-pub unsafe extern "C" fn merge_level<E: Exchange>(
-    cf: *mut ngx_conf_t,
-    outer: *mut c_void,
-    inner: *mut c_void,
-) -> *mut c_char {
-    // SAFETY: nginx passes two different results of `create_level`.
-    let (conf, outer, inner) = unsafe {
-        (
-            Conf::new(cf),
-            &*outer.cast::<Level<E>>(),
-            &mut *inner.cast::<Level<E>>(),
-        )
-    };
-    conf.conclude(|| inner.inherit(outer, conf))
-}
-
-/// A directive, given the level that it stands in.
-pub trait Directive<E: Exchange> {
-    fn read(conf: Conf, args: &[&'static [u8]], level: &mut Level<E>) -> ConfResult<()>;
-}
-
-pub unsafe extern "C" fn set<E: Exchange, D: Directive<E>>(
-    cf: *mut ngx_conf_t,
-    _: *mut ngx_command_t,
-    level: *mut c_void,
-) -> *mut c_char {
-    // SAFETY: each command names the offset at which `create_level` is called.
-    let (conf, level) = unsafe { (Conf::new(cf), &mut *level.cast::<Level<E>>()) };
-    conf.conclude(|| D::read(conf, &conf.args(), level))
-}
-
-fn invalid(arg: &[u8]) -> String {
-    format!("invalid parameter {}", quote(arg))
-}
-
-/// A name, perhaps a value, and the two as they were written.
-type Parameter = (&'static [u8], Option<&'static [u8]>, &'static [u8]);
-
-fn parameters(args: &[&'static [u8]]) -> ConfResult<Vec<Parameter>> {
-    let mut parameters = Vec::<Parameter>::new();
-    for &arg in args {
-        let mut parts = arg.splitn(2, |&byte| byte == b'=');
-        let (name, value) = (parts.next().unwrap_or(arg), parts.next());
-        if parameters.iter().any(|&(other, ..)| other == name) {
-            return Err(format!("duplicate parameter {}", quote(arg)));
-        }
-        if value == Some(b"") {
-            return Err(invalid(arg));
-        }
-        parameters.push((name, value, arg));
-    }
-    Ok(parameters)
+pub trait Directive {
+    fn read<P: Protocol>(statement: Statement<'_, '_, P>) -> ConfResult<()>;
 }
 
 /// `bloom_blocklist_zone NAME [path=FILE] [optional]`
 pub struct ZoneDirective;
 
-impl<E: Exchange> Directive<E> for ZoneDirective {
-    fn read(conf: Conf, args: &[&'static [u8]], _: &mut Level<E>) -> ConfResult<()> {
-        let zone = Registry::of(conf).zone(conf, args[0], E::BLOCK)?;
-        let (mut path, mut optional) =
-            (map::path_in(Path::new(map::DEFAULT_DIR), &zone.name), false);
-        for (name, value, arg) in parameters(&args[1..])? {
-            match (name, value) {
-                (b"path", Some(value)) => path = OsStr::from_bytes(conf.full_path(value)?).into(),
-                (b"optional", None) => optional = true,
-                _ => return Err(invalid(arg)),
+impl Directive for ZoneDirective {
+    fn read<P: Protocol>(statement: Statement<'_, '_, P>) -> ConfResult<()> {
+        let Statement {
+            conf,
+            args,
+            registry,
+            ..
+        } = statement;
+        let named = registry.name(args[0], P::NAME, conf.place())?;
+        let mut declaration = Declaration {
+            path: map::path_in(Path::new(map::DEFAULT_DIR), named.zone.name()),
+            is_optional: false,
+            place: conf.place(),
+        };
+        for parameter in parameters(&args[1..])? {
+            match (parameter.name, parameter.value) {
+                (b"path", Some(path)) => declaration.path = conf.full_path(path)?,
+                (b"optional", None) => declaration.is_optional = true,
+                _ => return Err(invalid(parameter.text)),
             }
         }
-        zone.set_path(path);
-        zone.declaration
-            .set(Declaration {
-                optional,
-                place: conf.place(),
-            })
-            .map_err(|_| format!("duplicate zone \"{}\"", zone.name))
+        named.declare(declaration)
     }
 }
 
-/// Reads `ZONE [address[=VALUE]] [url[=VALUE]] [token=VALUE]`, and gives `other` what is left.
-fn question<E: Exchange>(
-    conf: Conf,
-    args: &[&'static [u8]],
-    mut other: impl FnMut(&[u8], Option<&'static [u8]>) -> ConfResult<bool>,
-) -> ConfResult<Question<E>> {
-    let zone = Registry::of(conf).zone(conf, args[0], E::BLOCK)?;
-    let mut question = Question {
-        zone,
-        address: Input::Unused,
-        url: Input::Unused,
-        token: Input::Unused,
-    };
-    for (name, value, arg) in parameters(&args[1..])? {
-        let input = match (name, value) {
-            (b"url" | b"token", _) if E::BLOCK == "stream" => {
-                return Err(format!(
-                    "{}: in stream only addresses can be checked",
-                    invalid(arg)
-                ));
-            }
-            (b"token", None) => {
-                return Err("\"token\" needs a value, as in token=$http_x_api_key".to_owned());
-            }
-            (b"address", _) => &mut question.address,
-            (b"url", _) => &mut question.url,
-            (b"token", _) => &mut question.token,
-            _ if other(name, value)? => continue,
-            _ => return Err(invalid(arg)),
-        };
-        *input = value.map_or(Ok(Input::Own), |value| {
-            E::compile(conf, value).map(Input::Template)
-        })?;
-    }
-    if [&question.address, &question.url, &question.token]
-        .iter()
-        .all(|input| matches!(input, Input::Unused))
-    {
-        (question.address, question.url) = (Input::Own, Input::Own);
-    }
-    Ok(question)
-}
-
-/// `bloom_blocklist ZONE ... [status=CODE] [dry_run] [if=VALUE]`, or `off`
+/// `bloom_blocklist ZONE ... [status=CODE] [dry_run] [if=VALUE]`, or `bloom_blocklist off`
 pub struct CheckDirective;
 
-impl<E: Exchange> Directive<E> for CheckDirective {
-    fn read(conf: Conf, args: &[&'static [u8]], level: &mut Level<E>) -> ConfResult<()> {
+impl Directive for CheckDirective {
+    fn read<P: Protocol>(statement: Statement<'_, '_, P>) -> ConfResult<()> {
+        let Statement {
+            conf,
+            args,
+            block,
+            registry,
+        } = statement;
         match args {
-            [b"off"] => level.off = true,
+            [b"off"] => {
+                block.is_off = true;
+                return Ok(());
+            }
             [b"off", arg, ..] => return Err(invalid(arg)),
-            _ => {
-                let (mut status, mut dry_run, mut condition) = (403, false, None);
-                let question = question(conf, args, |name, value| {
-                    match (name, value) {
-                        (b"status", Some(code)) => {
-                            let number = str::from_utf8(code)
-                                .ok()
-                                .and_then(|code| code.parse().ok())
-                                .filter(|code| (400..=599).contains(code));
-                            status = number.ok_or_else(|| {
-                                format!("status {} must be between 400 and 599", quote(code))
-                            })?;
-                        }
-                        (b"dry_run", None) => dry_run = true,
-                        (b"if", Some(value)) => condition = Some(E::compile(conf, value)?),
-                        _ => return Ok(false),
-                    }
-                    Ok(true)
-                })?;
-                level.add(
-                    Check {
-                        question,
-                        status,
-                        dry_run,
-                        condition,
-                    },
-                    conf,
-                )?;
+            _ => {}
+        }
+        let (query, others) = read_query::<P>(conf, args, registry)?;
+        let mut check = Check {
+            query,
+            status: 403,
+            dry_run: false,
+            condition: None,
+        };
+        for parameter in others {
+            match (parameter.name, parameter.value) {
+                (b"status", Some(code)) => check.status = read_status(code)?,
+                (b"dry_run", None) => check.dry_run = true,
+                (b"if", Some(condition)) => check.condition = Some(P::compile(conf, condition)?),
+                _ => return Err(invalid(parameter.text)),
             }
         }
+        block.add(check, conf.is_in_location());
         Ok(())
     }
 }
 
-/// `bloom_blocklist_match $VAR ZONE ...`
+/// `bloom_blocklist_match $VARIABLE ZONE ...`
 pub struct MatchDirective;
 
-impl<E: Variables> Directive<E> for MatchDirective {
-    fn read(conf: Conf, args: &[&'static [u8]], _: &mut Level<E>) -> ConfResult<()> {
-        let name = args[0]
-            .strip_prefix(b"$")
-            .ok_or_else(|| format!("invalid variable name {}", quote(args[0])))?;
-        variables::add_match::<E>(
+impl Directive for MatchDirective {
+    fn read<P: Protocol>(statement: Statement<'_, '_, P>) -> ConfResult<()> {
+        let Statement {
             conf,
-            name,
-            conf.keep(question(conf, &args[1..], |_, _| Ok(false))?)?,
-        )
+            args,
+            registry,
+            ..
+        } = statement;
+        let Some(name) = args[0].strip_prefix(b"$") else {
+            return Err(format!("invalid variable name {}", quote(args[0])).into());
+        };
+        let (query, others) = read_query::<P>(conf, &args[1..], registry)?;
+        if let Some(parameter) = others.first() {
+            return Err(invalid(parameter.text));
+        }
+        variable::add::<P, _>(conf, name, MatchVariable(query))
     }
 }
 
 /// `bloom_blocklist_log_level LEVEL`
 pub struct LogLevelDirective;
 
-impl<E: Exchange> Directive<E> for LogLevelDirective {
-    fn read(_: Conf, args: &[&'static [u8]], level: &mut Level<E>) -> ConfResult<()> {
-        let number = match args[0] {
-            b"info" => NGX_LOG_INFO,
-            b"notice" => NGX_LOG_NOTICE,
-            b"warn" => NGX_LOG_WARN,
-            b"error" => NGX_LOG_ERR,
+impl Directive for LogLevelDirective {
+    fn read<P: Protocol>(statement: Statement<'_, '_, P>) -> ConfResult<()> {
+        let level = match statement.args[0] {
+            b"info" => LogLevel::Info,
+            b"notice" => LogLevel::Notice,
+            b"warn" => LogLevel::Warn,
+            b"error" => LogLevel::Error,
             other => {
-                return Err(format!(
-                    "invalid value {}, it must be \"info\", \"notice\", \"warn\" or \"error\"",
-                    quote(other)
-                ));
+                let levels = r#""info", "notice", "warn" or "error""#;
+                return Err(format!("invalid value {}, it must be {levels}", quote(other)).into());
             }
         };
-        level.log_level.replace(number).map_or(Ok(()), |_| {
-            Err("\"bloom_blocklist_log_level\" directive is duplicate".to_owned())
-        })
+        if statement.block.log_level.replace(level).is_some() {
+            return Err("\"bloom_blocklist_log_level\" directive is duplicate".into());
+        }
+        Ok(())
     }
+}
+
+/// An argument of the form `name` or `name=value`.
+struct Parameter<'c> {
+    name: &'c [u8],
+    value: Option<&'c [u8]>,
+    /// All of it, as it was written.
+    text: &'c [u8],
+}
+
+fn parameters<'c>(args: &[&'c [u8]]) -> ConfResult<Vec<Parameter<'c>>> {
+    let mut parameters = Vec::<Parameter<'c>>::new();
+    for &text in args {
+        let mut parts = text.splitn(2, |&byte| byte == b'=');
+        let name = parts.next().unwrap_or(text);
+        let value = parts.next();
+        if parameters.iter().any(|other| other.name == name) {
+            return Err(format!("duplicate parameter {}", quote(text)).into());
+        }
+        if value == Some(b"") {
+            return Err(invalid(text));
+        }
+        parameters.push(Parameter { name, value, text });
+    }
+    Ok(parameters)
+}
+
+/// Reads `ZONE [address[=VALUE]] [url[=VALUE]] [token=VALUE]`, and returns the other parameters too.
+fn read_query<'c, P: Protocol>(
+    conf: Conf<'c>,
+    args: &[&'c [u8]],
+    registry: &mut Registry,
+) -> ConfResult<(Query<P::Expression>, Vec<Parameter<'c>>)> {
+    let zone = registry.name(args[0], P::NAME, conf.place())?.zone.clone();
+    let mut query = Query {
+        zone,
+        address: Input::Unused,
+        url: Input::Unused,
+        token: Input::Unused,
+    };
+    let mut names_a_kind = false;
+    let mut others = Vec::new();
+    for parameter in parameters(&args[1..])? {
+        let input = match (parameter.name, parameter.value) {
+            (b"url" | b"token", _) if !P::HAS_URLS => {
+                let text = quote(parameter.text);
+                return Err(format!(
+                    "invalid parameter {text}: in stream only addresses can be checked"
+                )
+                .into());
+            }
+            (b"token", None) => {
+                return Err("\"token\" needs a value, as in token=$http_x_api_key".into());
+            }
+            (b"address", _) => &mut query.address,
+            (b"url", _) => &mut query.url,
+            (b"token", _) => &mut query.token,
+            _ => {
+                others.push(parameter);
+                continue;
+            }
+        };
+        *input = match parameter.value {
+            Some(text) => Input::Expression(P::compile(conf, text)?),
+            None => Input::Own,
+        };
+        names_a_kind = true;
+    }
+    if !names_a_kind {
+        query.address = Input::Own;
+        query.url = Input::Own;
+    }
+    Ok((query, others))
+}
+
+fn read_status(code: &[u8]) -> ConfResult<u16> {
+    match String::from_utf8_lossy(code).parse() {
+        Ok(status @ 400..=599) => Ok(status),
+        _ => Err(format!("status {} must be between 400 and 599", quote(code)).into()),
+    }
+}
+
+fn invalid(arg: &[u8]) -> ConfError {
+    format!("invalid parameter {}", quote(arg)).into()
 }

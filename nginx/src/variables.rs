@@ -1,116 +1,70 @@
-//! The four variables, and those of `bloom_blocklist_match`.
+//! The variables that tell what a request's checks found, and those of `bloom_blocklist_match`.
 
-use std::ptr;
+use bloom_blocklist_core::check::{self, Decision, Exchange, NoMemory, Query};
 
-use bloom_blocklist_core::map::Verdict;
-use ngx::ffi::{ngx_int_t, ngx_str_t, ngx_variable_value_t};
+use crate::ffi::conf::{Conf, ConfResult};
+use crate::ffi::protocol::Protocol;
+use crate::ffi::variable::{self, Variable};
 
-use crate::boundary::{Conf, ConfResult, ERROR, OK, guard, ngx_str};
-use crate::check::{Answer, Exchange, Question};
-
-pub type Getter<Raw> =
-    unsafe extern "C" fn(*mut Raw, *mut ngx_variable_value_t, usize) -> ngx_int_t;
-
-pub trait Variables: Exchange {
-    type Raw;
-
-    /// # Safety
-    /// nginx has just passed the pointer to a callback.
-    unsafe fn from_raw(raw: *mut Self::Raw) -> Self;
-
-    fn add_variable(
-        conf: Conf,
-        name: &'static [u8],
-        cacheable: bool,
-        getter: Getter<Self::Raw>,
-        data: usize,
-    ) -> ConfResult<()>;
+#[derive(Clone, Copy)]
+enum OutcomeVariable {
+    Status,
+    Zone,
+    Entry,
+    Source,
+    Expires,
 }
 
-const NAMES: [&str; 4] = [
-    "bloom_blocklist_status",
-    "bloom_blocklist_zone",
-    "bloom_blocklist_entry",
-    "bloom_blocklist_source",
-];
-
-pub fn add_outcome<E: Variables>(conf: Conf) -> ConfResult<()> {
-    (0..).zip(NAMES).try_for_each(|(index, name)| {
-        E::add_variable(conf, name.as_bytes(), false, get_outcome::<E>, index)
-    })
+/// Adds `$bloom_blocklist_status` and those beside it.
+pub fn add_outcome_variables<P: Protocol>(conf: Conf<'_>) -> ConfResult<()> {
+    for (name, outcome) in [
+        ("bloom_blocklist_status", OutcomeVariable::Status),
+        ("bloom_blocklist_zone", OutcomeVariable::Zone),
+        ("bloom_blocklist_entry", OutcomeVariable::Entry),
+        ("bloom_blocklist_source", OutcomeVariable::Source),
+        ("bloom_blocklist_expires", OutcomeVariable::Expires),
+    ] {
+        variable::add::<P, _>(conf, name.as_bytes(), outcome)?;
+    }
+    Ok(())
 }
 
-pub fn add_match<E: Variables>(
-    conf: Conf,
-    name: &'static [u8],
-    question: &'static Question<E>,
-) -> ConfResult<()> {
-    E::add_variable(
-        conf,
-        name,
-        true,
-        get_match::<E>,
-        ptr::from_ref(question).expose_provenance(),
-    )
+impl<P: Protocol> Variable<P> for OutcomeVariable {
+    const IS_CACHEABLE: bool = false;
+
+    fn value<'r>(&'r self, exchange: P::Exchange<'r>) -> Result<Option<&'r [u8]>, NoMemory> {
+        let state = exchange.state();
+        let keep = |text: Option<String>| {
+            text.map(|text| exchange.keep(text).map(String::as_str))
+                .transpose()
+        };
+        let text = match self {
+            Self::Status => state.status().map(|status| status.as_str()),
+            Self::Zone => state.decision().map(Decision::zone),
+            Self::Source => state.decision().map(Decision::source),
+            Self::Entry => keep(state.decision().map(Decision::entry))?,
+            Self::Expires => keep(state.decision().and_then(expiry_in_rfc3339))?,
+        };
+        Ok(text.map(str::as_bytes))
+    }
 }
 
-fn deliver(
-    out: &mut ngx_variable_value_t,
-    cacheable: bool,
-    value: impl FnOnce() -> Option<ngx_str_t>,
-) -> ngx_int_t {
-    guard(ERROR, || {
-        let value = value();
-        out.set_valid(value.is_some().into());
-        out.set_not_found(value.is_none().into());
-        out.set_no_cacheable((!cacheable).into());
-        out.set_len(value.map_or(0, |text| text.len as u32));
-        out.data = value.map_or(ptr::null_mut(), |text| text.data);
-        OK
-    })
+fn expiry_in_rfc3339(decision: &Decision<'_>) -> Option<String> {
+    let expires = jiff::Timestamp::from_second(decision.expires()?.cast_signed());
+    Some(expires.ok()?.to_string())
 }
 
-unsafe extern "C" fn get_outcome<E: Variables>(
-    raw: *mut E::Raw,
-    out: *mut ngx_variable_value_t,
-    index: usize,
-) -> ngx_int_t {
-    // SAFETY: nginx's own arguments.
-    let (exchange, out) = unsafe { (E::from_raw(raw), &mut *out) };
-    deliver(out, false, || {
-        let progress = exchange.progress()?;
-        match index {
-            0 => Some(ngx_str(progress.status?.as_str().as_bytes())),
-            1 => Some(ngx_str(progress.decision?.zone.name.as_bytes())),
-            2 => exchange.pool().copy(progress.decision?.entry().as_bytes()),
-            _ => exchange
-                .pool()
-                .copy(progress.decision?.source.source().as_bytes()),
-        }
-    })
-}
+/// The variable of one `bloom_blocklist_match`.
+pub struct MatchVariable<X>(pub Query<X>);
 
-unsafe extern "C" fn get_match<E: Variables>(
-    raw: *mut E::Raw,
-    out: *mut ngx_variable_value_t,
-    question: usize,
-) -> ngx_int_t {
-    // SAFETY: nginx's own arguments, the last being what `add_match` gave it.
-    let (exchange, question) = unsafe {
-        (
-            E::from_raw(raw),
-            &*ptr::with_exposed_provenance::<Question<E>>(question),
-        )
-    };
-    // A variable cannot answer 500, and a lookup that did not finish must not pass unseen.
-    let blocked = guard(true, || {
-        matches!(
-            question.ask(exchange, false).0,
-            Answer::Verdict(Verdict::Blocked(_)) | Answer::Failed
-        )
-    });
-    // SAFETY: nginx's own argument, borrowed only now that other variables are no longer evaluated.
-    deliver(unsafe { &mut *out }, true, || {
-        Some(ngx_str(if blocked { b"1" } else { b"0" }))
-    })
+impl<P: Protocol> Variable<P> for MatchVariable<P::Expression> {
+    const IS_CACHEABLE: bool = true;
+
+    fn value<'r>(&'r self, exchange: P::Exchange<'r>) -> Result<Option<&'r [u8]>, NoMemory> {
+        Ok(Some(if check::matches(&self.0, exchange) {
+            b"1"
+        } else {
+            b"0"
+        }))
+    }
 }

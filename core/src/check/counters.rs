@@ -1,0 +1,169 @@
+//! Counters that all workers share and none contends on.
+//!
+//! Each worker claims records of its own, and alone writes them; the metrics page adds them up by
+//! name. A worker takes over the records of the one that had its number before.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::name;
+
+/// What is counted. The first eight, which a usual request touches, share a cache line.
+#[derive(Clone, Copy)]
+pub enum Counter {
+    Passed,
+    Allowed,
+    Rejected,
+    RejectedDryRun,
+    Probes,
+    FilterHits,
+    FalsePositives,
+    Unavailable,
+    Failed,
+    Unreadable,
+    ReopenFailures,
+}
+
+/// There is room for so many, which makes a record a whole number of cache lines.
+const COUNTERS: usize = 15;
+
+/// A name in shared memory.
+struct SharedName([AtomicU64; name::WORDS]);
+
+impl SharedName {
+    const fn empty() -> Self {
+        Self([const { AtomicU64::new(0) }; name::WORDS])
+    }
+
+    fn get(&self) -> String {
+        name::from_words(self.0.each_ref().map(|word| word.load(Relaxed)))
+    }
+
+    fn is(&self, name: &str) -> bool {
+        self.0.each_ref().map(|word| word.load(Relaxed)) == name::to_words(name)
+    }
+
+    fn set(&self, name: &str) {
+        for (place, word) in self.0.iter().zip(name::to_words(name)) {
+            place.store(word, Relaxed);
+        }
+    }
+}
+
+/// One worker's counters for a zone, or for a source of it. It is only atomics, and valid when zeroed.
+#[repr(C)]
+pub struct Record {
+    counters: [AtomicU64; COUNTERS],
+    /// The worker's number plus one, once the names are written. In a table's first record, which
+    /// counts nothing, it is how many records have been claimed.
+    owner: AtomicU64,
+    zone: SharedName,
+    /// It is empty in the record of the zone as a whole.
+    source: SharedName,
+}
+
+/// Takes the counts of a worker that finds no record left.
+static OVERFLOW: Record = Record::empty();
+
+impl Record {
+    pub(super) const fn empty() -> Self {
+        Self {
+            counters: [const { AtomicU64::new(0) }; COUNTERS],
+            owner: AtomicU64::new(0),
+            zone: SharedName::empty(),
+            source: SharedName::empty(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&self, counter: Counter, amount: u64) {
+        // There is one writer, so no locked instruction is needed.
+        let cell = &self.counters[counter as usize];
+        cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+    }
+}
+
+/// All workers' records, as one worker sees them.
+#[derive(Clone, Copy, Default)]
+pub struct CounterTable {
+    records: &'static [Record],
+    worker: u64,
+}
+
+impl CounterTable {
+    /// How many records to make room for. Only the pages that are used take memory.
+    pub const RECORDS: usize = 1 << 16;
+
+    /// No two live workers may have the same number.
+    pub fn new(records: &'static [Record], worker: u64) -> Self {
+        Self { records, worker }
+    }
+
+    fn claimed(self) -> impl Iterator<Item = &'static Record> {
+        let count = self
+            .records
+            .first()
+            .map_or(0, |first| first.owner.load(Relaxed));
+        self.records.iter().skip(1).take(count as usize)
+    }
+
+    /// This worker's record for a source or, if that is empty, for the zone.
+    pub(super) fn claim(self, zone: &str, source: &str) -> &'static Record {
+        let owner = self.worker + 1;
+        let is_own = |record: &&Record| {
+            record.owner.load(Acquire) == owner && record.zone.is(zone) && record.source.is(source)
+        };
+        if let Some(record) = self.claimed().find(is_own) {
+            return record;
+        }
+        let Some(record) = self.next_free() else {
+            return &OVERFLOW;
+        };
+        record.zone.set(zone);
+        record.source.set(source);
+        record.owner.store(owner, Release);
+        record
+    }
+
+    fn next_free(self) -> Option<&'static Record> {
+        let claimed_before = self.records.first()?.owner.fetch_add(1, Relaxed);
+        self.records.get(1 + claimed_before as usize)
+    }
+
+    /// The sums over all workers, past and present.
+    pub fn totals(self) -> Totals {
+        let mut totals = Totals::default();
+        for record in self
+            .claimed()
+            .filter(|record| record.owner.load(Acquire) != 0)
+        {
+            let of_zone = totals.0.entry(record.zone.get()).or_default();
+            let sums = of_zone.entry(record.source.get()).or_default();
+            for (sum, counter) in sums.iter_mut().zip(&record.counters) {
+                *sum = sum.wrapping_add(counter.load(Relaxed));
+            }
+        }
+        totals
+    }
+}
+
+/// Sums of counters, by zone and then by source.
+#[derive(Default)]
+pub struct Totals(BTreeMap<String, BTreeMap<String, [u64; COUNTERS]>>);
+
+impl Totals {
+    /// The count for a zone as a whole.
+    pub fn of_zone(&self, zone: &str, counter: Counter) -> u64 {
+        let sums = self.0.get(zone).and_then(|sources| sources.get(""));
+        sums.map_or(0, |sums| sums[counter as usize])
+    }
+
+    /// The count for each source that has decided a check in the zone.
+    pub fn by_source(&self, zone: &str, counter: Counter) -> impl Iterator<Item = (&str, u64)> {
+        let sources = self.0.get(zone).into_iter().flatten();
+        sources
+            .filter(|(source, _)| !source.is_empty())
+            .map(move |(source, sums)| (source.as_str(), sums[counter as usize]))
+    }
+}

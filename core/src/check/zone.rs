@@ -1,0 +1,202 @@
+//! A zone, as one worker holds it: its map, its scratch and its counters.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::counters::{Counter, CounterTable, Record};
+use super::log::{Log, LogLevel};
+use crate::entry::RawUrl;
+use crate::map::{
+    Client, Follower, Map, Mapping, OpenError, Probes, Scratch, Subject, Unfinished, Verdict,
+};
+
+/// A source of a zone's entries.
+pub struct Source {
+    pub name: String,
+    pub counters: &'static Record,
+}
+
+#[repr(C)]
+struct Reader {
+    follower: Follower,
+    scratch: Scratch,
+}
+
+/// One zone of the configuration. A worker has one thread, so cells are enough.
+// The order is kept so that what every check reads comes first.
+#[repr(C)]
+pub struct Zone {
+    counters: Cell<&'static Record>,
+    reader: RefCell<Reader>,
+    /// The sources that have decided a check, by their index in the current map.
+    sources: RefCell<Vec<Option<Rc<Source>>>>,
+    table: Cell<CounterTable>,
+    /// The last look at the path failed, and that has been logged.
+    is_failing: Cell<bool>,
+    name: String,
+}
+
+impl Zone {
+    /// A zone with no map yet.
+    pub fn new(name: &str) -> Self {
+        let table = CounterTable::default();
+        let reader = Reader {
+            follower: Follower::new(PathBuf::new()),
+            scratch: Scratch::default(),
+        };
+        Self {
+            counters: Cell::new(table.claim(name, "")),
+            reader: RefCell::new(reader),
+            sources: RefCell::default(),
+            table: Cell::new(table),
+            is_failing: Cell::new(false),
+            name: name.to_owned(),
+        }
+    }
+
+    /// The name that the configuration gives it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Says where the map is, and lets go of any that it has.
+    pub fn set_path(&self, path: PathBuf) {
+        self.reader.borrow_mut().follower = Follower::new(path);
+    }
+
+    /// Opens the map in nginx's master. Workers inherit the mapping, so one that starts after the file
+    /// is gone still has a list.
+    pub fn open(&self) -> Result<(), OpenError> {
+        self.reader.borrow_mut().follower.refresh()?;
+        Ok(())
+    }
+
+    /// Counts in this table from now on. A worker calls it as it starts.
+    pub fn count_in(&self, table: CounterTable) {
+        self.table.set(table);
+        self.counters.set(table.claim(&self.name, ""));
+    }
+
+    /// Takes up whichever map is at the path now, or else keeps the one that it has.
+    #[cold]
+    pub fn refresh(&self, log: &dyn Log) {
+        let follower = &mut self.reader.borrow_mut().follower;
+        let outcome = follower.refresh();
+        let was_failing = self.is_failing.replace(outcome.is_err());
+        let name = &self.name;
+        match outcome {
+            Ok(is_new_file) => {
+                if is_new_file {
+                    self.sources.borrow_mut().clear();
+                }
+                if was_failing {
+                    log.log(
+                        LogLevel::Notice,
+                        format_args!("zone \"{name}\" has its map"),
+                    );
+                }
+            }
+            Err(error) => {
+                self.count(Counter::ReopenFailures);
+                if !was_failing {
+                    let path = follower.path();
+                    let consequence = match follower.map() {
+                        Some(map) if map.is_moving() => {
+                            "an outdated list stays enforced until the updater runs"
+                        }
+                        Some(_) => "the last list stays enforced",
+                        None => "requests pass unchecked",
+                    };
+                    log.log(
+                        LogLevel::Error,
+                        format_args!(
+                            "zone \"{name}\": cannot open {path:?}: {error}; {consequence}"
+                        ),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Shows `look` the map that the next check would use.
+    pub fn with_map<T>(&self, log: &dyn Log, look: impl FnOnce(Option<&Map<Mapping>>) -> T) -> T {
+        self.refresh_if_stale(log);
+        look(self.reader.borrow().follower.map())
+    }
+
+    #[inline(always)]
+    fn refresh_if_stale(&self, log: &dyn Log) {
+        if self.reader.borrow().follower.is_stale() {
+            self.refresh(log);
+        }
+    }
+
+    /// The verdict, or `None` while an optional zone has no map.
+    #[inline(always)]
+    pub(super) fn check(
+        &self,
+        subject: &Subject<'_>,
+        now: u64,
+        log: &dyn Log,
+    ) -> Result<Option<Verdict>, Unfinished> {
+        self.refresh_if_stale(log);
+        let Reader { follower, scratch } = &mut *self.reader.borrow_mut();
+        let Some(map) = follower.map() else {
+            return Ok(None);
+        };
+        let mut probes = Probes::default();
+        let verdict = map.check(subject, now, scratch, &mut probes);
+        let counters = self.counters.get();
+        counters.add(Counter::Probes, probes.total);
+        if probes.hits != 0 {
+            counters.add(Counter::FilterHits, probes.hits);
+            counters.add(Counter::FalsePositives, probes.false_positives);
+        }
+        verdict.map(Some)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_address(&self, guess: impl FnOnce() -> Option<Client>) {
+        let Reader { follower, scratch } = &mut *self.reader.borrow_mut();
+        if let Some(map) = follower.map() {
+            map.prefetch_address(guess, scratch);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_url<'a>(&self, url: impl FnOnce() -> Option<RawUrl<'a>>) {
+        let Reader { follower, scratch } = &mut *self.reader.borrow_mut();
+        if let Some(map) = follower.map() {
+            map.prefetch_url(url, scratch);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&self, counter: Counter) {
+        self.counters.get().add(counter, 1);
+    }
+
+    /// The source that has this index in the map that just gave a verdict.
+    pub(super) fn source(&self, index: u16) -> Rc<Source> {
+        let mut sources = self.sources.borrow_mut();
+        let at = usize::from(index);
+        if sources.len() <= at {
+            sources.resize(at + 1, None);
+        }
+        let source = sources[at].get_or_insert_with(|| {
+            let name = self
+                .reader
+                .borrow()
+                .follower
+                .map()
+                .map(|map| map.source_name(index));
+            let name = name
+                .filter(|name| !name.is_empty())
+                .unwrap_or_else(|| "unknown".to_owned());
+            let counters = self.table.get().claim(&self.name, &name);
+            Rc::new(Source { name, counters })
+        });
+        source.clone()
+    }
+}
