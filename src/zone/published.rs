@@ -150,7 +150,7 @@ impl Published {
         let writer = build_map(&mut contents, &settings, |words| {
             self.allocate(&file, words)
         })?;
-        writer.beat(clock::now());
+        writer.set_heartbeat(clock::now());
         let id = FileId::of(&file.metadata()?);
         Ok(NewMap {
             map: MapFile { writer, id },
@@ -169,7 +169,7 @@ impl Published {
                 io::Error::from(errno)
             ))
         })?;
-        Ok(WritableMapping::of(file)?.gather())
+        Ok(WritableMapping::of(file)?.in_huge_pages())
     }
 
     /// Puts a new map at the zone's path, and sends every reader there.

@@ -171,11 +171,11 @@ impl Writer {
     /// Tells readers that the updater is alive, and writes the store again if it was deleted.
     pub fn inspect(&mut self) -> Result<MapCondition> {
         let map = self.published.writer().context("there is no map")?;
-        map.beat(clock::now());
+        map.set_heartbeat(clock::now());
         self.store.restore_if_deleted()?;
         Ok(if !self.published.is_at_its_path() {
             MapCondition::Lost
-        } else if map.is_worn() {
+        } else if map.would_gain_by_rebuild() {
             MapCondition::Worn
         } else {
             MapCondition::Good

@@ -95,7 +95,7 @@ impl WritableMapping {
 
     /// Moves a file on tmpfs into huge pages, if the kernel can. Do it before the file has
     /// readers, who would have to wait meanwhile.
-    pub fn gather(self) -> Self {
+    pub fn in_huge_pages(self) -> Self {
         // SAFETY: the range is this mapping, and its content stays as it is.
         unsafe {
             libc::madvise(

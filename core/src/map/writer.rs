@@ -125,7 +125,7 @@ impl<M: Memory> MapWriter<M> {
 
     /// Whether a rebuild would pay: the map has shrunk, or removals have left stale hints,
     /// saturated counts and vacated slots behind.
-    pub fn is_worn(&self) -> bool {
+    pub fn would_gain_by_rebuild(&self) -> bool {
         self.plan.is_oversized_for(&self.live) || self.removals > self.plan.capacity
     }
 
@@ -173,7 +173,7 @@ impl<M: Memory> MapWriter<M> {
     }
 
     /// Shows readers that the updater is alive.
-    pub fn beat(&self, now: u64) {
+    pub fn set_heartbeat(&self, now: u64) {
         self.map.memory.store(format::HEARTBEAT, now);
     }
 
