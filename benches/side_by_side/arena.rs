@@ -21,7 +21,7 @@ pub struct Arena {
     servers: Vec<Process>,
     pub updater: Updater,
     pub site: Site,
-    modules: String,
+    modules: Vec<&'static str>,
     http: String,
     locations: Vec<(&'static str, String)>,
     haproxy: Option<(u32, [u16; 2])>,
@@ -32,15 +32,15 @@ impl Arena {
         let site = Site::with_tmpfs("[zones.quiet]");
         let updater = site.start();
         site.write("list.txt", lines(entries, ""));
-        site.ok("-z edge add --file list.txt");
-        let (servers, modules, http, locations) = Default::default();
+        site.ok("-z edge add --private --force --file list.txt");
+
         let mut arena = Self {
-            servers,
+            servers: Vec::new(),
             updater,
             site,
-            modules,
-            http,
-            locations,
+            modules: Vec::new(),
+            http: String::new(),
+            locations: Vec::new(),
             haproxy: None,
         };
         arena.add(OURS, "", &format!("bloom_blocklist edge {check};"));
@@ -87,10 +87,8 @@ impl Arena {
 
     /// Both match exactly, so they miss the clients inside listed networks.
     pub fn add_lua(&mut self, list: &Networks) {
-        let (port, addresses) = (
-            free_port(),
-            list.all.iter().map(|net| net.network()).collect::<Vec<_>>(),
-        );
+        let port = free_port();
+        let addresses = list.all.iter().map(|net| net.network()).collect::<Vec<_>>();
         let mut redis = Command::new("redis-server");
         redis.args([
             "--bind",
@@ -116,9 +114,7 @@ impl Arena {
         .ok();
         pin(self.servers[self.servers.len() - 1].pid(), &[0]);
 
-        self.modules = ["ndk_http", "ngx_http_lua"]
-            .map(|name| format!("load_module /usr/lib/nginx/modules/{name}_module.so;"))
-            .concat();
+        self.modules = vec!["ndk_http_module", "ngx_http_lua_module"];
         let file = self.site.write("addresses.txt", lines(&addresses, ""));
         let dictionary = format!(
             "lua_shared_dict listed {}m; init_by_lua_block {{ for line in io.lines({file:?}) do ngx.shared.listed:set(line, true) end }}\n",
@@ -144,12 +140,10 @@ impl Arena {
                 "frontend f{port}\n bind 127.0.0.1:{port}\n http-request set-src hdr(x-real-ip)\n{rule} http-request return status 200 content-type text/plain string ok\n"
             )
         };
-        let (bare, checked) = (
-            frontend(ports[0], ""),
-            frontend(
-                ports[1],
-                " http-request return status 403 content-type text/plain string no if { src -f list.txt }\n",
-            ),
+        let bare = frontend(ports[0], "");
+        let checked = frontend(
+            ports[1],
+            " http-request return status 403 content-type text/plain string no if { src -f list.txt }\n",
         );
         self.site.write(
             "haproxy.cfg",
@@ -197,7 +191,8 @@ impl Arena {
                 self.http
             ),
         );
-        (setup.workers, setup.modules) = (1, self.modules.clone());
+        setup.workers = 1;
+        setup.other_modules = self.modules.clone();
         setup.start()
     }
 
@@ -210,7 +205,8 @@ impl Arena {
         all_listed: bool,
         request: impl Fn(&mut Rng, bool) -> String,
     ) {
-        let (worker, bare) = (nginx.workers()[0], if all_listed { BARE_403 } else { BARE });
+        let worker = nginx.workers()[0];
+        let bare = if all_listed { BARE_403 } else { BARE };
         let names = [BARE, BARE_403, "no check (the noise)"]
             .into_iter()
             .chain(self.locations.iter().map(|(name, _)| *name));
@@ -233,7 +229,8 @@ impl Arena {
                 Port::http("HAProxy ACL", pid, checked, Some("HAProxy, whole request")),
             ]);
         }
-        let (mut rng, before) = (Rng::with_seed(5), filter_counts(nginx));
+        let mut rng = Rng::with_seed(5);
+        let before = filter_counts(nginx);
         let figures = measure(&mut ports, args.rounds, || {
             let listed = all_listed || rng.u8(..100) == 0;
             request(&mut rng, listed)

@@ -33,7 +33,12 @@ fn measure(args: &Args, count: usize) {
         let mut process = site.command(&command.split(' ').collect::<Vec<_>>());
         seconds(|| {
             assert!(
-                process.stdout(Stdio::null()).status().unwrap().code() < Some(2),
+                process
+                    .stdout(Stdio::null())
+                    .status()
+                    .unwrap()
+                    .code()
+                    .is_some_and(|code| code < 2),
                 "{command}"
             )
         })
@@ -66,7 +71,7 @@ fn measure(args: &Args, count: usize) {
     ];
     for command in bulk.into_iter().chain([
         "replay access.log --with feed.txt",
-        "add --file feed.txt",
+        "add --private --force --file feed.txt",
         "remove --file feed.txt",
     ]) {
         let time = time(command);

@@ -9,7 +9,8 @@ use crate::loading::{mebibytes, milliseconds, seconds};
 use crate::{Args, row};
 
 fn delays(case: &str, broker: &Broker, nginx: &Nginx<'_>, network: &str) {
-    let (producer, mut client) = (broker.producer("bench", &[]), nginx.client());
+    let producer = broker.producer("bench", &[]);
+    let mut client = nginx.client();
     let probe = |number: u32| {
         let address = format!("{network}::{:x}", number + 1);
         pause(5);
@@ -33,15 +34,11 @@ fn delays(case: &str, broker: &Broker, nginx: &Nginx<'_>, network: &str) {
 }
 
 pub fn run(args: &Args) {
-    let (broker, entries) = (
-        Broker::start(),
-        Networks::ipv4(args.ipv4.as_deref(), args.entries).spellings(),
-    );
+    let broker = Broker::start();
+    let entries = Networks::ipv4(args.ipv4.as_deref(), args.entries).spellings();
     broker.create_topic("bench", 1, &[("cleanup.policy", "compact")]);
-    let (site, case) = (
-        Site::new(&broker.zone("bench")),
-        &format!("Kafka, {} records", entries.len()),
-    );
+    let site = Site::new(&broker.zone("bench"));
+    let case = &format!("Kafka, {} records", entries.len());
     site.write("list.txt", crate::lists::lines(&entries, ""));
     let rate = |time: f64| format!("{:.0} a second", entries.len() as f64 / time);
 
@@ -96,8 +93,9 @@ pub fn run(args: &Args) {
         let done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let steady = scope.spawn(|| {
-                let (started, mut sent, mut rng) =
-                    (Instant::now(), 0.0, fastrand::Rng::with_seed(9));
+                let started = Instant::now();
+                let mut sent = 0.0;
+                let mut rng = fastrand::Rng::with_seed(9);
                 while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(900)
                 {
                     while sent < started.elapsed().as_secs_f64() * steady_rate {

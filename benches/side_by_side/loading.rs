@@ -52,8 +52,8 @@ fn measure(name: &str, entries: &[String], geo: &[(&str, f64)]) {
     let mut updater = site.start();
     site.write("list.txt", lines(entries, ""));
     timed(
-        "add --file",
-        seconds(|| drop(site.ok("add --file list.txt"))),
+        "add --private --force --file",
+        seconds(|| drop(site.ok("add --private --force --file list.txt"))),
     );
     timed(
         "one add",

@@ -77,7 +77,8 @@ impl Port {
     }
 
     pub fn http(name: &'static str, pid: u32, port: u16, bare: Option<&'static str>) -> Self {
-        let (mut client, mut bursts) = (Client::connect(port), 0);
+        let mut client = Client::connect(port);
+        let mut bursts = 0;
         Self::new(name, pid, bare, move |requests| {
             // Where a connection's memory happens to lie is worth up to 150 ns a request, so none lasts.
             bursts += 1;
@@ -98,7 +99,8 @@ impl Port {
 pub fn measure(ports: &mut [Port], rounds: usize, mut request: impl FnMut() -> String) -> Vec<f64> {
     ports.iter().for_each(|port| pin(port.pid, &[1]));
     pin(std::process::id(), &[0]);
-    let (mut order, mut rng) = (Vec::from_iter(0..ports.len()), fastrand::Rng::with_seed(4));
+    let mut order = Vec::from_iter(0..ports.len());
+    let mut rng = fastrand::Rng::with_seed(4);
     for round in 0..WARM_UP + rounds {
         let requests: String = (0..BURST).map(|_| request()).collect();
         // Shuffled, so that no port always inherits the caches that the same other one left.
@@ -111,7 +113,8 @@ pub fn measure(ports: &mut [Port], rounds: usize, mut request: impl FnMut() -> S
             if round >= WARM_UP {
                 port.samples.push(spent / BURST as f64);
             }
-            (port.requests, port.refused) = (port.requests + BURST, port.refused + refused);
+            port.requests += BURST;
+            port.refused += refused;
         }
     }
     pin(std::process::id(), &[0, 1]);

@@ -25,10 +25,8 @@ fn from_client(list: &Networks) -> impl Fn(&mut Rng, bool) -> String {
 }
 
 fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
-    let (mut arena, v4) = (
-        Arena::new(&list.spellings(), ""),
-        list.all[0].addr().is_ipv4(),
-    );
+    let mut arena = Arena::new(&list.spellings(), "");
+    let v4 = list.all[0].addr().is_ipv4();
     if v4 {
         arena.add_geo(list, true);
     }
@@ -41,7 +39,8 @@ fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
             arena.add_lua(list);
         }
     }
-    let (nginx, case) = (arena.start(), format!("{name}, {} entries", list.all.len()));
+    let nginx = arena.start();
+    let case = format!("{name}, {} entries", list.all.len());
     arena.compare(&nginx, args, &case, false, from_client(list));
     arena.compare(
         &nginx,
@@ -76,12 +75,11 @@ fn against_stock(args: &Args, list: &Networks) {
             "if ($listed) { return 403; }",
         ),
     ];
-    let (sites, mut rng, request) = (
-        contenders.each_ref().map(|_| Site::new("")),
-        Rng::with_seed(9),
-        from_client(list),
-    );
-    let (mut runs, mut ports) = (Vec::new(), Vec::new());
+    let sites = contenders.each_ref().map(|_| Site::new(""));
+    let mut rng = Rng::with_seed(9);
+    let request = from_client(list);
+    let mut runs = Vec::new();
+    let mut ports = Vec::new();
     for _ in 0..STARTS {
         let start = |((_, http, check), site): (&(_, String, _), _)| {
             let server = format!("server {{ listen @a; location / {{ {check} empty_gif; }} }}");
@@ -91,7 +89,8 @@ fn against_stock(args: &Args, list: &Networks) {
             );
             // The system varies only the pages, and this varies where things lie within them.
             setup.main = format!("env PADDING={};", "x".repeat(rng.usize(1..4000)));
-            (setup.workers, setup.load_module) = (1, http.contains("bloom_blocklist"));
+            setup.workers = 1;
+            setup.load_module = http.contains("bloom_blocklist");
             setup.start()
         };
         let servers: Vec<_> = contenders.iter().zip(&sites).map(start).collect();
@@ -118,10 +117,8 @@ fn urls(args: &Args) {
     let list = Urls::new(args.urls.as_deref(), args.entries);
     let mut arena = Arena::new(&list.spellings, "");
     arena.add_map("$host$uri", &list.map_keys());
-    let (nginx, case) = (
-        arena.start(),
-        format!("URLs, {} entries", list.spellings.len()),
-    );
+    let nginx = arena.start();
+    let case = format!("URLs, {} entries", list.spellings.len());
     let request = |rng: &mut Rng, listed| {
         let (host, path) = list.request(rng, listed);
         <Client>::request_text("192.0.2.1", &host, &path, "")
@@ -176,17 +173,22 @@ fn both(args: &Args, networks: &Networks) {
 /// The same list in two zones, of which one is being changed.
 fn churn(args: &Args, list: &Networks) {
     let mut arena = Arena::new(&list.spellings(), "");
-    arena.site.ok("-z quiet add --file list.txt");
+    arena
+        .site
+        .ok("-z quiet add --private --force --file list.txt");
     arena.add(
         "the same list, unchanging",
         "bloom_blocklist_zone quiet path=run/quiet.map;",
         "bloom_blocklist quiet;",
     );
-    let (nginx, done) = (arena.start(), AtomicBool::new(false));
+    let nginx = arena.start();
+    let done = AtomicBool::new(false);
     pin(arena.updater.pid(), &[0]);
     let changes = || {
-        let (mut rng, mut added, mut count, started) =
-            (Rng::with_seed(6), Vec::new(), 0, Instant::now());
+        let mut rng = Rng::with_seed(6);
+        let mut added = Vec::new();
+        let mut count = 0;
+        let started = Instant::now();
         while !done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(600) {
             let due = (started.elapsed().as_secs_f64() * 50_000.0) as usize - count;
             let fresh = (0..due.saturating_sub(added.len()).max(50))
@@ -296,14 +298,12 @@ fn stream(args: &Args, list: &Networks) {
         })
     };
     let bare = "nginx, whole connection";
-    let (mut ports, mut rng) = (
-        [
-            port(bare, 'a', None),
-            port(OURS, 'b', Some(bare)),
-            port("geo, ranges", 'c', Some(bare)),
-        ],
-        Rng::with_seed(7),
-    );
+    let mut ports = [
+        port(bare, 'a', None),
+        port(OURS, 'b', Some(bare)),
+        port("geo, ranges", 'c', Some(bare)),
+    ];
+    let mut rng = Rng::with_seed(7);
     let figures = measure(&mut ports, args.rounds / 2, || {
         let listed = rng.u8(..100) == 0;
         format!(
