@@ -8,7 +8,7 @@ MODULE := target/release/ngx_http_bloom_blocklist_module.so
 VENDORED := target/vendored
 BUILD_MODULE := $(CARGO) build --release --locked -p ngx-http-bloom-blocklist-module
 
-.PHONY: all program module vendored demo kafka lint test test-long fuzz bench deb install clean
+.PHONY: all program module vendored demo kafka lint test-tools test test-long fuzz bench deb install clean
 .NOTPARALLEL:
 
 all: program module
@@ -22,10 +22,11 @@ module:
 	if [ -n "$$objs" ]; then NGINX_BUILD_DIR="$$(realpath "$$objs")" $(BUILD_MODULE); else env -u NGINX_BUILD_DIR $(BUILD_MODULE) --features vendored; fi
 	@cmp -s target/release/libngx_http_bloom_blocklist_module.so $(MODULE) || install -m 644 target/release/libngx_http_bloom_blocklist_module.so $(MODULE)
 
-# The nginx that the ngx crate carries, and the module for it.
+# For the tests: the nginx that the nginx-src crate carries, and a module for it that can be made to fail.
 vendored:
 	env -u NGINX_BUILD_DIR NGX_CONFIGURE_ARGS=--with-http_auth_request_module\ --with-stream_ssl_preread_module \
-		$(BUILD_MODULE) --features vendored --target-dir $(VENDORED)
+		$(BUILD_MODULE) --features vendored,fault-injection --target-dir $(VENDORED)
+	ln -sf "$$(ls -t $(CURDIR)/$(VENDORED)/release/build/nginx-sys-*/out/objs/nginx | head -n 1)" $(VENDORED)/nginx
 
 demo:
 	@scripts/install-deps build nginx
@@ -44,20 +45,21 @@ lint:
 	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 	shellcheck .ci/run nginx/config nginx/config.make debian/*.post* $$(grep -rl '^#!/usr/bin/env bash' scripts)
 
-test:
+test-tools:
 	@scripts/install-deps build nginx kafka test
-	@scripts/kafka/fetch
+	@scripts/fetch-jars kafka
+	@scripts/fetch-jars tomcat
 	@$(MAKE) --no-print-directory module vendored
+
+# The scenarios of nginx run again on the vendored one, but for those that need one nginx in particular.
+test: test-tools
 	$(CARGO) test --locked
-	TEST_NGINX="$$(ls -t $(CURDIR)/$(VENDORED)/release/build/nginx-sys-*/out/objs/nginx | head -n 1)" \
+	TEST_NGINX=$(CURDIR)/$(VENDORED)/nginx \
 		TEST_MODULE=$(CURDIR)/$(VENDORED)/release/libngx_http_bloom_blocklist_module.so \
-		$(CARGO) test --locked --test scenarios nginx::
+		$(CARGO) test --locked --test scenarios nginx:: -- --skip nginx::other_modules --skip nginx::injected_faults
 
 # The same tests at full length: a thousand crashes, a million entries, many more seeds.
-test-long:
-	@scripts/install-deps build nginx kafka test
-	@scripts/kafka/fetch
-	@$(MAKE) --no-print-directory module
+test-long: test-tools
 	TEST_LONG=1 $(CARGO) test --locked -- --test-threads=1 --nocapture
 
 # Needs cargo-fuzz. Each target runs for FUZZ_SECONDS. What is fuzzed is safe Rust, hence no sanitizer.
@@ -70,7 +72,7 @@ fuzz:
 # BENCH takes the benchmark's flags: make bench BENCH=--help
 bench:
 	@scripts/install-deps build nginx kafka bench
-	@scripts/kafka/fetch
+	@scripts/fetch-jars kafka
 	@$(MAKE) --no-print-directory all
 	$(CARGO) bench --locked --bench side_by_side -- $(BENCH)
 

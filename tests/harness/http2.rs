@@ -44,7 +44,8 @@ impl Http2 {
             )
             .unwrap();
         self.1 += 2;
-        let (mut status, mut body) = (0, Vec::new());
+        let mut status = 0;
+        let mut body = Vec::new();
         loop {
             let mut head = [0; 9];
             self.0.read_exact(&mut head).unwrap();

@@ -10,6 +10,7 @@ mod http2;
 mod kafka;
 mod nginx;
 mod site;
+mod tomcat;
 
 use std::net::{TcpListener, UdpSocket};
 use std::process::{Child, Command, Stdio};
@@ -19,9 +20,11 @@ use std::time::{Duration, Instant};
 pub use http::{Client, Response};
 pub use http2::Http2;
 pub use kafka::{Broker, Producer};
-pub use nginx::{Nginx, NginxSetup};
+pub use nginx::{Build, Nginx, NginxSetup};
 pub use nix::sys::signal::Signal;
 pub use site::{Outcome, Site, Updater};
+
+pub use tomcat::Tomcat;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_bloom-blocklist");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

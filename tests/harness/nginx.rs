@@ -7,22 +7,51 @@ use super::{
     Client, Outcome, Process, ROOT, Response, Signal, Site, eventually, free_port, run, signal,
 };
 
-const DEBIAN_STREAM: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
+const DEBIAN_MODULES: &str = "/usr/lib/nginx/modules";
 
-fn program() -> String {
-    std::env::var("TEST_NGINX").unwrap_or_else(|_| "/usr/sbin/nginx".into())
+/// An nginx, and a module that was built for it.
+pub struct Build {
+    program: String,
+    module: String,
+}
+
+impl Build {
+    pub fn debian() -> Self {
+        Self {
+            program: "/usr/sbin/nginx".into(),
+            module: format!("{ROOT}/target/release/ngx_http_bloom_blocklist_module.so"),
+        }
+    }
+
+    /// What `make vendored` builds. Its module has the `fault-injection` feature.
+    pub fn vendored() -> Self {
+        Self {
+            program: format!("{ROOT}/target/vendored/nginx"),
+            module: format!("{ROOT}/target/vendored/release/libngx_http_bloom_blocklist_module.so"),
+        }
+    }
+
+    fn under_test() -> Self {
+        let debian = Self::debian();
+        Self {
+            program: std::env::var("TEST_NGINX").unwrap_or(debian.program),
+            module: std::env::var("TEST_MODULE").unwrap_or(debian.module),
+        }
+    }
 }
 
 /// A configuration in the making. In its text, `@a` to `@z` stand for free ports on loopback.
 pub struct NginxSetup<'a> {
     pub site: &'a Site,
+    pub build: Build,
     pub load_module: bool,
-    pub stream_first: bool,
+    /// Modules of Debian's to load too, such as `ngx_http_lua_module`. That of `stream` comes by itself.
+    pub other_modules: Vec<&'static str>,
+    /// Whether those are loaded before this project's.
+    pub others_first: bool,
     pub workers: u32,
     /// A program to run nginx under, with its arguments.
     pub under: Vec<String>,
-    /// Further `load_module` lines.
-    pub modules: String,
     pub main: String,
     pub http: String,
     ports: BTreeMap<char, u16>,
@@ -30,17 +59,17 @@ pub struct NginxSetup<'a> {
 
 impl<'a> NginxSetup<'a> {
     pub fn new(site: &'a Site, http: &str) -> Self {
-        let (under, modules, main, ports) = Default::default();
         Self {
             site,
+            build: Build::under_test(),
             load_module: true,
-            stream_first: false,
+            other_modules: Vec::new(),
+            others_first: false,
             workers: 2,
-            under,
-            modules,
-            main,
+            under: Vec::new(),
+            main: String::new(),
             http: http.to_owned(),
-            ports,
+            ports: BTreeMap::new(),
         }
     }
 
@@ -58,22 +87,29 @@ impl<'a> NginxSetup<'a> {
         self.ports[&name]
     }
 
-    pub fn write(&mut self) {
-        let module = std::env::var("TEST_MODULE").unwrap_or_else(|_| {
-            format!("{ROOT}/target/release/ngx_http_bloom_blocklist_module.so")
-        });
-        let mut modules = Vec::from_iter(self.load_module.then_some(module.as_str()));
+    fn load_module_lines(&self) -> String {
+        let mut others = self.other_modules.clone();
         if self.main.contains("stream {") && self.version().contains("--with-stream=dynamic") {
-            modules.insert(
-                if self.stream_first { 0 } else { modules.len() },
-                DEBIAN_STREAM,
-            );
+            others.push("ngx_stream_module");
         }
-        let loads: String = modules
+        let mut paths = Vec::from_iter(
+            others
+                .iter()
+                .map(|name| format!("{DEBIAN_MODULES}/{name}.so")),
+        );
+        if self.load_module {
+            let place = if self.others_first { paths.len() } else { 0 };
+            paths.insert(place, self.build.module.clone());
+        }
+        paths
             .iter()
-            .map(|module| format!("load_module {module};\n"))
-            .collect::<String>()
-            + &self.modules;
+            .map(|path| format!("load_module {path};\n"))
+            .collect()
+    }
+
+    /// Writes `nginx.conf`.
+    pub fn write(&mut self) {
+        let loads = self.load_module_lines();
         let user = if nix::unistd::Uid::effective().is_root() && !self.main.contains("user ") {
             "user www-data;"
         } else {
@@ -106,11 +142,11 @@ impl<'a> NginxSetup<'a> {
 
     /// What `nginx -V` prints.
     pub fn version(&self) -> String {
-        run(Command::new(program()).arg("-V"), b"").err
+        run(Command::new(&self.build.program).arg("-V"), b"").err
     }
 
     fn command(&self) -> Command {
-        let words = [&self.under[..], &[program()]].concat();
+        let words = [&self.under[..], std::slice::from_ref(&self.build.program)].concat();
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
@@ -124,6 +160,11 @@ impl<'a> NginxSetup<'a> {
     pub fn test(&mut self) -> Outcome {
         self.write();
         run(self.command().arg("-t"), b"")
+    }
+
+    /// `nginx -s`
+    pub fn send(&self, signal: &str) -> Outcome {
+        run(self.command().args(["-s", signal]), b"")
     }
 
     pub fn start(self) -> Nginx<'a> {
@@ -146,6 +187,7 @@ impl<'a> NginxSetup<'a> {
             setup: self,
             process,
             expects_alerts: false,
+            expects_panics: false,
         };
         super::within(std::time::Duration::from_secs(600), "nginx starts", || {
             assert!(
@@ -166,8 +208,10 @@ impl<'a> NginxSetup<'a> {
 pub struct Nginx<'a> {
     pub setup: NginxSetup<'a>,
     process: Process,
-    /// Otherwise a crash, a panic or a leaked connection fails the test when nginx stops.
+    /// Otherwise a crash or a leaked connection fails the test when nginx stops.
     pub expects_alerts: bool,
+    /// Otherwise a panic does, even one that was caught.
+    pub expects_panics: bool,
 }
 
 impl<'a> Nginx<'a> {
@@ -295,7 +339,8 @@ impl Drop for Nginx<'_> {
         if !std::thread::panicking() {
             let log = site.read("error.log");
             let alarming = |line: &&str| {
-                line.contains("panicked") || !self.expects_alerts && line.contains("[alert]")
+                (!self.expects_panics && line.contains("panicked"))
+                    || (!self.expects_alerts && line.contains("[alert]"))
             };
             assert_eq!(log.lines().find(alarming), None);
             assert!(!stuck, "nginx did not shut down gracefully");

@@ -2,26 +2,18 @@
 
 mod changes;
 mod commands;
+mod control;
 mod crashes;
+mod expiry;
+mod fail2ban;
 mod faults;
 mod feeds;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod kafka;
 mod lists;
-mod nginx {
-    mod bans_hold;
-    mod configuration;
-    mod cost;
-    mod directives;
-    mod maps;
-    mod stream;
-    mod verdicts;
-}
-mod control;
-mod expiry;
-mod fail2ban;
 mod monitoring;
+mod nginx;
 mod operations;
 mod reload;
 mod store;

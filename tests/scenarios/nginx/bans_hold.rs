@@ -335,7 +335,8 @@ fn status_444_closes_the_connection_wherever_the_answer_came_from() {
 #[test]
 fn with_realip_in_a_location_or_by_proxy_protocol_and_on_any_listener() {
     let (site, _updater) = site();
-    let (socket, dual_stack) = (site.path("nginx.sock"), free_port());
+    let socket = site.path("nginx.sock");
+    let dual_stack = free_port();
     let nginx = NginxSetup::new(
         &site,
         &format!(
@@ -399,10 +400,8 @@ fn on_an_http2_connection_opened_before_the_ban() {
                 location /slash/ {{ proxy_pass http://@u; }} location /page {{ proxy_pass http://@u; }} }} {UPSTREAM}"
         ),
     );
-    let (mut connection, targets) = (
-        Http2::connect(nginx.setup.port('a')),
-        ["/plain", "/text", "/moved", "/slash"],
-    );
+    let mut connection = Http2::connect(nginx.setup.port('a'));
+    let targets = ["/plain", "/text", "/moved", "/slash"];
     assert_eq!(
         targets.map(|target| connection.get(CLEAN, target).0),
         [200, 200, 302, 301]

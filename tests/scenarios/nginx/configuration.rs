@@ -117,10 +117,8 @@ fn a_failed_reload_leaves_the_old_workers_serving() {
 fn a_worker_that_starts_after_a_failed_reload_has_its_own_filters() {
     let (site, _updater) = Site::running("");
     site.ok("add /banned");
-    let (taken, zone) = (
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-        "bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge;",
-    );
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let zone = "bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge;";
     for (old, new, status) in [(zone, "", 403), ("", zone, 200)] {
         site.write("error.log", "");
         let mut nginx = NginxSetup::new(
@@ -155,5 +153,60 @@ fn an_optional_zone_passes_requests_until_its_map_appears() {
     assert_eq!(
         nginx.get("203.0.113.7", "/").header("x-status"),
         Some("REJECTED")
+    );
+}
+
+#[test]
+fn a_failed_first_reload_leaves_an_nginx_whose_workers_serve() {
+    let site = Site::new("");
+    let mut setup = NginxSetup::new(&site, "server { listen @a; return 200 text; }");
+    setup.load_module = false;
+    let mut nginx = setup.start();
+    nginx.expects_alerts = true;
+    nginx.setup.load_module = true;
+    nginx.setup.http += "bloom_blocklist_zone edge path=run/edge.map; bloom_blocklist edge;";
+    nginx.setup.write();
+    nginx.signal(Signal::SIGHUP);
+    eventually("the reload fails", || {
+        site.read("error.log").contains("start the updater first")
+    });
+    nginx.kill_workers();
+    assert_eq!(nginx.get("192.0.2.1", "/").body, "text");
+}
+
+#[test]
+fn nginx_takes_signals_while_the_map_is_missing() {
+    let (site, mut updater) = Site::running("");
+    let nginx = Nginx::plain(&site);
+    updater.stop(Signal::SIGTERM);
+    std::fs::remove_file(site.path("run/edge.map")).unwrap();
+    nginx.setup.send("reopen").ok();
+    eventually("the logs are reopened", || {
+        site.read("error.log").contains("reopening logs")
+    });
+    nginx.setup.send("quit").ok();
+    eventually("nginx ends", || nginx.master().is_none());
+}
+
+#[test]
+fn the_master_is_itself_again_after_testing_a_map_as_the_worker_user() {
+    let (site, _updater) = Site::running("");
+    let mut setup = NginxSetup::with_zone(&site, Nginx::PLAIN);
+    // A launcher may leave SIGCHLD ignored, and then no child can be waited for.
+    setup.under = ["env", "--ignore-signal=CHLD"].map(String::from).into();
+    let nginx = setup.start();
+    nginx.reload();
+    let identity = |pid: u32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let is_identity = |line: &&str| {
+            ["Uid:", "Gid:", "Groups:", "CapEff:"]
+                .iter()
+                .any(|name| line.starts_with(name))
+        };
+        Vec::from_iter(status.lines().filter(is_identity).map(str::to_owned))
+    };
+    assert_eq!(
+        identity(nginx.master().unwrap()),
+        identity(std::process::id())
     );
 }

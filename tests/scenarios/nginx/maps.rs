@@ -73,15 +73,10 @@ fn the_last_list_stays_when_the_updater_and_the_map_are_gone() {
     let _updater = site.start();
     site.change(&["203.0.113.7".into()], &["203.0.113.8".into()], None)
         .unwrap();
-    (0..10).for_each(|_| {
-        assert_eq!(
-            [
-                nginx.status("203.0.113.7", "/"),
-                nginx.status("203.0.113.8", "/")
-            ],
-            [200, 403]
-        )
-    });
+    for _ in 0..10 {
+        assert_eq!(nginx.status("203.0.113.7", "/"), 200);
+        assert_eq!(nginx.status("203.0.113.8", "/"), 403);
+    }
 }
 
 #[test]
@@ -137,19 +132,16 @@ fn valgrind_finds_no_error_and_nothing_leaks_through_reloads_and_moves() {
         location /slash/ { proxy_pass http://@b; } location = /metrics { bloom_blocklist_metrics; } }";
     let mut setup = NginxSetup::with_zone(&site, http);
     let log = format!("--log-file={}", site.path("valgrind.log").display());
-    (setup.workers, setup.under) = (
-        1,
-        [
-            "valgrind",
-            "--leak-check=full",
-            "--show-leak-kinds=definite,indirect",
-            "--num-callers=40",
-            "--vgdb=no",
-            &log,
-        ]
-        .map(String::from)
-        .into(),
-    );
+    let valgrind = [
+        "valgrind",
+        "--leak-check=full",
+        "--show-leak-kinds=definite,indirect",
+        "--num-callers=40",
+        "--vgdb=no",
+        &log,
+    ];
+    setup.workers = 1;
+    setup.under = valgrind.map(String::from).into();
     let nginx = setup.start();
     let descriptors = |pid: u32| {
         fs::read_dir(format!("/proc/{pid}/fd"))

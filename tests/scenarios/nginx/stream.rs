@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::harness::*;
 
 fn answer(port: u16, client: &str) -> String {
-    let (mut stream, mut answer) = (Client::connect(port).0.into_inner(), String::new());
+    let mut stream = Client::connect(port).0.into_inner();
+    let mut answer = String::new();
     stream
         .write_all(format!("PROXY TCP4 {client} 127.0.0.1 1000 80\r\n").as_bytes())
         .unwrap();
@@ -17,14 +18,14 @@ fn answer(port: u16, client: &str) -> String {
 
 #[test]
 fn tcp_and_udp_are_checked_whichever_module_is_loaded_first() {
-    for stream_first in [true, false] {
+    for others_first in [true, false] {
         let (site, _updater) = Site::running("");
         site.ok("add 203.0.113.7");
         let mut setup = NginxSetup::new(
             &site,
             "server { listen @m; location / { bloom_blocklist_metrics; } }",
         );
-        setup.stream_first = stream_first;
+        setup.others_first = others_first;
         setup.main = "stream { bloom_blocklist_zone edge path=run/edge.map; set_real_ip_from 127.0.0.1; bloom_blocklist edge;
             bloom_blocklist_match $listed edge address=$proxy_protocol_addr;
             log_format why '$status $bloom_blocklist_status $bloom_blocklist_entry';
@@ -79,35 +80,62 @@ fn only_addresses_can_be_checked() {
     assert_has(&setup.test().err, "in stream only addresses can be checked");
 }
 
+/// Says hello in TLS, which is all that `ssl_preread` needs.
+fn greet(nginx: &Nginx<'_>, name: &str) {
+    let address = format!("127.0.0.1:{}", nginx.setup.port('a'));
+    run(
+        nginx.setup.site.program("openssl").args([
+            "s_client",
+            "-connect",
+            &address,
+            "-servername",
+            name,
+        ]),
+        b"",
+    );
+}
+
 #[test]
 fn a_server_that_the_tls_name_chooses_runs_its_checks() {
     let (site, _updater) = Site::running("");
     site.ok("add 127.0.0.1");
     let mut setup = NginxSetup::new(&site, "");
-    // Before 1.25.5 the name cannot choose a server, so there the checked server is the only one.
-    let servers = match setup.version().contains("nginx/1.22.") {
-        true => "server { listen @a;",
-        false => {
-            "server { listen @a; ssl_preread on; return other; } server { listen @a; server_name checked.example;"
-        }
-    };
-    setup.main = format!(
-        "stream {{ bloom_blocklist_zone edge path=run/edge.map; log_format status $status; access_log stream.log status;
-            {servers} bloom_blocklist edge; return checked; }} }}"
-    );
+    // Debian 12's nginx is from before the name could choose a server.
+    setup.build = Build::vendored();
+    setup.main = "stream { bloom_blocklist_zone edge path=run/edge.map; log_format status $status; access_log stream.log status;
+        server { listen @a; ssl_preread on; return other; }
+        server { listen @a; server_name checked.example; bloom_blocklist edge; return checked; } }".to_owned();
     let nginx = setup.start();
-    let address = format!("127.0.0.1:{}", nginx.setup.port('a'));
-    run(
-        site.program("openssl").args([
-            "s_client",
-            "-connect",
-            &address,
-            "-servername",
-            "checked.example",
-        ]),
-        b"",
-    );
+    greet(&nginx, "checked.example");
     eventually("the session is refused", || {
         site.read("stream.log") == "403\n"
     });
+    greet(&nginx, "other.example");
+    eventually("the other passes", || {
+        site.read("stream.log") == "403\n200\n"
+    });
+}
+
+#[test]
+fn a_condition_on_the_tls_name_sees_the_name_and_leaves_it_for_routing() {
+    let (site, _updater) = Site::running("");
+    let mut setup = NginxSetup::new(&site, "");
+    setup.main = "stream { bloom_blocklist_zone edge path=run/edge.map;
+        map $ssl_preread_server_name $guard { admin.example 1; default 0; }
+        map $ssl_preread_server_name $route { admin.example ADMIN; default DEFAULT; }
+        log_format route '$status $route'; access_log stream.log route;
+        server { listen @a; ssl_preread on; bloom_blocklist edge if=$guard; return $route; } }"
+        .to_owned();
+    let nginx = setup.start();
+    let last_line = |name, count| {
+        greet(&nginx, name);
+        eventually("the session is logged", || {
+            site.read("stream.log").lines().count() == count
+        });
+        site.read("stream.log").lines().last().unwrap().to_owned()
+    };
+    assert_eq!(last_line("admin.example", 1), "200 ADMIN");
+    site.ok("add 127.0.0.1");
+    assert_eq!(last_line("admin.example", 2), "403 ADMIN");
+    assert_eq!(last_line("www.example", 3), "200 DEFAULT");
 }

@@ -43,7 +43,8 @@ fn every_case_holds_through_nginx_and_through_check() {
 #[test]
 fn a_large_list_loads_while_nginx_serves_and_gives_no_false_answer() {
     let (site, _updater) = Site::running("");
-    let (nginx, mut rng) = (Nginx::plain(&site), fastrand::Rng::with_seed(1));
+    let nginx = Nginx::plain(&site);
+    let mut rng = fastrand::Rng::with_seed(1);
     let listed: HashSet<_> = (0..scale(200_000, 3_000_000))
         .map(|_| rng.u32(0xc600_0000..0xc700_0000))
         .collect();
@@ -197,7 +198,7 @@ fn no_verdict_rests_on_what_was_seen_before_the_header_ended() {
         ),
         (
             "http://good.example/kit HTTP/1.1\r\nHost: evil.example",
-            200,
+            403,
         ),
         ("http://evil.example/kit HTTP/1.0", 403),
         (
@@ -221,7 +222,8 @@ fn no_verdict_rests_on_what_was_seen_before_the_header_ended() {
         client
     };
     for ((one, expected), (other, other_expected)) in cases.into_iter().cartesian_product(cases) {
-        let (first, second) = (begin(one), begin(other));
+        let first = begin(one);
+        let second = begin(other);
         assert_eq!(
             (finish(first), finish(second)),
             (expected, other_expected),

@@ -1,0 +1,13 @@
+//! The module in a real nginx.
+
+mod bans_hold;
+mod configuration;
+mod cost;
+mod directives;
+mod injected_faults;
+mod maps;
+mod other_modules;
+mod paths;
+mod refusals;
+mod stream;
+mod verdicts;
