@@ -113,7 +113,10 @@ pub fn load_list_verbosely(path: &Path, options: &Options) -> Result<List> {
 }
 
 fn load(path: &Path, options: &Options, skip: &mut dyn FnMut(Skipped<'_>)) -> Result<List> {
-    List::load(open(path)?, options, skip).with_context(|| path.display().to_string())
+    let name = || path.display().to_string();
+    let input = open(path)?;
+    list::check_size(input.len.unwrap_or(0), options.max_size).with_context(name)?;
+    List::load(input, options, skip).with_context(name)
 }
 
 /// Warns, in a command that only tries a list, that a feed or `add` would refuse it.

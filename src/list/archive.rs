@@ -75,6 +75,17 @@ fn read_zip<T>(input: impl Read, read: impl FnOnce(&mut dyn Read) -> Result<T>) 
     read(&mut archive.by_index(index).context(DAMAGED)?)
 }
 
+/// Fails past the limit. Callers that know a list's length test it first, and read nothing in vain.
+pub(crate) fn check_size(size: u64, max_size: u64) -> io::Result<()> {
+    if size > max_size {
+        return Err(io::Error::other(format!(
+            "it is larger than {} unpacked; raise max_size if that is right",
+            ByteSize::b(max_size)
+        )));
+    }
+    Ok(())
+}
+
 /// Fails past its limit, where [`Read::take`] would end as if the input were whole.
 struct Limited<R> {
     input: R,
@@ -86,12 +97,7 @@ impl<R: Read> Read for Limited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.size += count as u64;
-        if self.size > self.max_size {
-            return Err(io::Error::other(format!(
-                "it is larger than {} unpacked; raise max_size if that is right",
-                ByteSize::b(self.max_size)
-            )));
-        }
+        check_size(self.size, self.max_size)?;
         Ok(count)
     }
 }

@@ -4,6 +4,7 @@ mod dialect;
 mod fields;
 mod misp;
 mod pending;
+mod seen;
 mod stix;
 mod typed;
 mod walk;

@@ -8,8 +8,8 @@ use bloom_blocklist_core::entry::Entry;
 use super::kind::Kind;
 use super::networks::{all_public_ipv4, ipv4_size, public_ipv4_in};
 use super::options::Options;
-use super::output::{Taken, for_each_network};
-use super::read::read;
+use super::output::{Repeats, Taken, for_each_network};
+use super::read::read_with;
 use super::summary::{Cause, Skipped, Summary};
 use crate::model::{Action, EntrySet, EntrySetBuilder, OverBudget};
 
@@ -52,7 +52,8 @@ impl List {
             Some(over) => anyhow!("{over}; raise the zone's max_entries if that is right"),
             None => error,
         };
-        let summary = read(input, options, &mut take, skip).map_err(name_the_setting)?;
+        let summary = read_with(Repeats::Unneeded, input, options, &mut take, skip)
+            .map_err(name_the_setting)?;
         Ok(Self {
             entries: entries
                 .try_finish()

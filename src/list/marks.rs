@@ -43,7 +43,6 @@ const WITHDRAWN_WORDS: &[&str] = &[
     "lifted",
     "expired",
     "revoked",
-    "delete",
     "deleted",
     "remove",
     "removed",
@@ -54,8 +53,9 @@ const WITHDRAWN_WORDS: &[&str] = &[
     "unblocked",
     "withdrawn",
 ];
-/// Values of a status or an action that stop short of a block.
+/// Values that mark a row only as its status or action. Elsewhere, `DELETE` may be an HTTP method.
 const MILD_STATUSES: &[&str] = &[
+    "delete",
     "captcha",
     "challenge",
     "throttle",
@@ -182,7 +182,9 @@ impl Marks {
             b"type" | b"status" | b"state" | b"action" | b"decision" | b"remediation" => {
                 Role::Status
             }
-            b"falsepositive" | b"simulated" | b"disabled" => Role::Flag(Mark::Withdrawn),
+            b"delete" | b"falsepositive" | b"simulated" | b"disabled" => {
+                Role::Flag(Mark::Withdrawn)
+            }
             whole if is_any_of(whole, &ends) || stem.is_some_and(is_end) => Role::End,
             _ if has_word(name, self.contrary_words()) => Role::Flag(Mark::Contrary),
             _ if has_word(name, WITHDRAWN_WORDS) => Role::Flag(Mark::Withdrawn),

@@ -21,6 +21,17 @@ use crate::model::Action;
 /// A range of up to this many networks takes little more memory than its text.
 const SMALL_RANGE: u64 = 4;
 
+/// A list of over this many lines may be one that repeats itself without end.
+const LONG_LIST: u64 = 1 << 20;
+const RECENT_FIELDS: usize = 1 << 14;
+
+/// Whether whoever takes the entries needs each repeat of one.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeats {
+    Needed,
+    Unneeded,
+}
+
 /// An entry of a list.
 pub struct Taken<'a> {
     /// Zero where it is not known.
@@ -61,11 +72,14 @@ pub(super) struct Output<'a> {
     expansion: u64,
     /// Hashes of the spellings of large ranges, so that a repeat is not expanded again.
     ranges_seen: HashSet<u128>,
+    /// Hashes of some fields that were taken, if repeats are unneeded. Parsing one again costs more.
+    recent_fields: Vec<u128>,
 }
 
 impl<'a> Output<'a> {
     pub(super) fn new(
         options: &'a Options,
+        repeats: Repeats,
         take: &'a mut dyn FnMut(Taken<'_>) -> Result<()>,
         skip: &'a mut dyn FnMut(Skipped<'_>),
     ) -> Self {
@@ -82,6 +96,10 @@ impl<'a> Output<'a> {
                 || options.skip_private,
             expansion: 0,
             ranges_seen: HashSet::new(),
+            recent_fields: match repeats {
+                Repeats::Needed => Vec::new(),
+                Repeats::Unneeded => vec![0; RECENT_FIELDS],
+            },
         }
     }
 
@@ -140,6 +158,23 @@ impl<'a> Output<'a> {
 
     /// Takes a field as an entry, or reports it.
     pub(super) fn entry(&mut self, field: &[u8]) {
+        if self.summary.taken < LONG_LIST || self.recent_fields.is_empty() {
+            return self.parse(field);
+        }
+        let hash = xxh3_128(field);
+        let place = hash as usize % RECENT_FIELDS;
+        if self.recent_fields[place] == hash {
+            self.summary.taken += 1;
+            return;
+        }
+        let skipped_before = self.summary.skipped;
+        self.parse(field);
+        if self.summary.skipped == skipped_before {
+            self.recent_fields[place] = hash;
+        }
+    }
+
+    fn parse(&mut self, field: &[u8]) {
         let text = clean(field);
         match Parsed::new(&text) {
             Ok(parsed) => self.parsed(&text, &parsed),

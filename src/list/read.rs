@@ -5,7 +5,7 @@ use std::io::Read;
 use anyhow::Result;
 
 use super::options::Options;
-use super::output::{Output, Taken};
+use super::output::{Output, Repeats, Taken};
 use super::sniff::{self, Reading};
 use super::summary::{Skipped, Summary};
 use super::{adblock, apache, archive, hosts, ipset, json, nginx, plain};
@@ -19,6 +19,16 @@ pub fn read(
     take: &mut dyn FnMut(Taken<'_>) -> Result<()>,
     skip: &mut dyn FnMut(Skipped<'_>),
 ) -> Result<Summary> {
+    read_with(Repeats::Needed, input, options, take, skip)
+}
+
+pub(super) fn read_with(
+    repeats: Repeats,
+    input: impl Read,
+    options: &Options,
+    take: &mut dyn FnMut(Taken<'_>) -> Result<()>,
+    skip: &mut dyn FnMut(Skipped<'_>),
+) -> Result<Summary> {
     archive::read_text(input, options.max_size, |text| {
         let mut head = Vec::new();
         text.take(sniff::HEAD_BYTES as u64).read_to_end(&mut head)?;
@@ -26,7 +36,7 @@ pub fn read(
         let description = reading.to_string();
         let states_kinds = reading.states_kinds();
 
-        let mut out = Output::new(options, take, skip);
+        let mut out = Output::new(options, repeats, take, skip);
         read_as(reading, head.as_slice().chain(text), &mut out)?;
         let mut summary = out.finish()?;
         summary.reading = description;

@@ -1,6 +1,5 @@
 //! One pass over a JSON document as it is parsed, which never holds more than a bounded part of it.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
@@ -9,6 +8,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use super::dialect::Dialect;
 use super::fields::Fields;
 use super::pending::Pending;
+use super::seen::Seen;
 use super::{misp, stix};
 use crate::list::field::{
     ADDRESS_WORDS, LENGTH_WORDS, has_word, is_address, is_any_of, parse_field,
@@ -51,54 +51,22 @@ struct Place<'a> {
     /// The key that the value, or the array that it is in, stands under.
     key: Option<&'a str>,
     is_nested: bool,
+    /// The value is in an array, at any depth, and so is a row or a part of one.
+    is_in_list: bool,
     /// A mark that is already known to cover the value.
     mark: Option<Mark>,
     /// Nothing in the value is an entry.
     is_ignored: bool,
 }
 
-/// What a value turned out to be, as far as its parent cares.
-pub(super) enum Seen {
-    Text(String),
-    Number(u64),
-    Bool(bool),
-    /// Null, an empty text or an empty list.
-    Nothing,
-    /// An object, or a list of labels, with a mark on it.
-    Marked(Mark),
-    Other,
-}
-
-impl Seen {
-    /// A plain value as a table would have it in a cell.
-    fn as_text(&self) -> Option<Cow<'_, str>> {
-        match self {
-            Self::Text(text) => Some(text.into()),
-            Self::Number(number) => Some(number.to_string().into()),
-            Self::Bool(value) => Some(if *value { "true" } else { "false" }.into()),
-            Self::Nothing | Self::Marked(_) | Self::Other => None,
-        }
-    }
-
-    /// Whether this, under a top-level key, is as in `"error": "quota"` or `"success": false`.
-    fn is_complaint(&self, key: &str) -> bool {
-        let key_is = |names| is_any_of(key.as_bytes(), names);
-        match self {
-            Self::Nothing => false,
-            Self::Bool(false) | Self::Number(0) => key_is(&["success", "ok"]),
-            Self::Text(text) if key_is(&["status"]) => {
-                is_any_of(text.as_bytes(), &["error", "fail", "failed"])
-            }
-            _ => key_is(&["error", "errors", "message"]),
-        }
-    }
-}
-
 /// An object that is being read.
 #[derive(Default)]
 struct Object {
     fields: Fields,
+    /// The mark on the object and all within it.
     mark: Option<Mark>,
+    /// A mark on its own fields alone. Above a list, `"removed": 1` is a count and no flag.
+    own_mark: Option<Mark>,
 }
 
 /// Visits one value.
@@ -220,7 +188,15 @@ impl<'w, 'a, 'o> Walk<'w, 'a, 'o> {
                 _ => false,
             };
         }
-        object.mark = object.mark.or(self.mark_of(&key, role, &value));
+        let mark = self.mark_of(&key, role, &value);
+        let may_be_count = self.document.dialect == Dialect::Any
+            && matches!(value, Seen::Number(_))
+            && matches!(role, Role::Flag(Mark::Withdrawn) | Role::Live);
+        if may_be_count && !self.place.is_in_list {
+            object.own_mark = object.own_mark.or(mark);
+        } else {
+            object.mark = object.mark.or(mark);
+        }
         if key_mark.is_none() {
             self.keep(key, value, &mut object.fields);
         }
@@ -299,7 +275,7 @@ impl<'w, 'a, 'o> Walk<'w, 'a, 'o> {
         match entries {
             Ok(entries) => {
                 for entry in entries {
-                    self.push(entry, object.mark);
+                    self.push(entry, object.mark.or(object.own_mark));
                 }
             }
             Err(doubt) => out.fail(doubt),
@@ -356,7 +332,11 @@ impl<'de> Visitor<'de> for Walk<'_, '_, '_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Seen, A::Error> {
         let mut list = Seen::Nothing;
-        while let Some(item) = items.next_element_seed(self.inner(self.place))? {
+        let place = Place {
+            is_in_list: true,
+            ..self.place
+        };
+        while let Some(item) = items.next_element_seed(self.inner(place))? {
             self.document.shape.has_filled_list = true;
             if matches!(list, Seen::Nothing) {
                 list = Seen::Other;
@@ -396,6 +376,9 @@ impl<'de> Visitor<'de> for Walk<'_, '_, '_> {
         if !self.place.is_ignored {
             self.take_entries(&object);
         }
-        Ok(object.mark.map_or(Seen::Other, Seen::Marked))
+        Ok(object
+            .mark
+            .or(object.own_mark)
+            .map_or(Seen::Other, Seen::Marked))
     }
 }

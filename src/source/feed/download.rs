@@ -149,6 +149,11 @@ pub(super) struct Download {
 }
 
 impl Download {
+    /// The length that the server states, or zero.
+    pub(super) fn stated_len(&self) -> u64 {
+        self.response.content_length().unwrap_or(0)
+    }
+
     pub(super) fn etag(&self) -> Option<String> {
         text(self.response.headers(), header::ETAG)
     }

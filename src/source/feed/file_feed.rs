@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::content::Feed;
 use super::watch::{StillOpen, Watch};
 use crate::clock;
+use crate::list;
 use crate::model::FeedState;
 
 /// A file that failed is read again this often, as its cause may lie elsewhere, such as a full disk.
@@ -49,7 +50,11 @@ pub(super) fn follow(feed: &Feed<'_>, path: &Path) {
 
 fn update(feed: &Feed<'_>, path: &Path, watch: &mut Watch, force: bool) -> Result<String> {
     let list = watch
-        .read(force, |file| feed.read(file))
+        .read(force, |file| {
+            let len = path.metadata().map_or(0, |metadata| metadata.len());
+            list::check_size(len, feed.config.max_size.as_u64())?;
+            feed.read(file)
+        })
         .with_context(|| path.display().to_string())?;
     let difference = feed.compare(&list.entries)?;
     feed.apply(&difference, &list.summary, FeedState::default())

@@ -10,6 +10,7 @@ use super::download::{Download, Request, Response, Unavailable};
 use super::guards::Update;
 use super::schedule;
 use crate::clock;
+use crate::list;
 use crate::model::{Attempt, FeedState};
 
 /// Fetches the feed whenever it is due or asked for, until the source is stopped.
@@ -139,6 +140,8 @@ fn replace(
     mut state: FeedState,
     force: bool,
 ) -> Result<String> {
+    list::check_size(download.stated_len(), feed.config.max_size.as_u64())
+        .context("bad download")?;
     let list = feed.read(&mut download);
     // A reader may have dressed a broken connection up as a bad list.
     let list = download.check().and(list).context("bad download")?;

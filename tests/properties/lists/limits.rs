@@ -169,3 +169,11 @@ fn repeated_lines_do_not_multiply_the_work_of_exceptions() {
     };
     assert_eq!(taken(200), taken(1));
 }
+
+#[test]
+fn a_long_list_loses_nothing_when_its_repeats_are_passed_over() {
+    let text = "/a\n".repeat(1 << 20) + &"/a\n/b\nword\n".repeat(3);
+    let found = read(text.as_bytes(), &Options::default()).unwrap();
+    assert_eq!(found.entries, ["/a", "/b"]);
+    assert_eq!(found.skipped.len(), 3);
+}

@@ -247,4 +247,8 @@ pub const FORMATS: &[(&str, &str)] = &[
 {"type":"ipv4-addr","id":"ipv4-addr--9","value":"192.0.2.9"}]}"#,
         "192.0.2.1 192.0.2.2 a.example b.example/it's",
     ),
+    (
+        r#"{"added":5,"removed":1,"rows":[{"ip":"192.0.2.1","method":"DELETE"},{"ips":["192.0.2.2"],"deleted":1}]}"#,
+        "192.0.2.1",
+    ),
 ];

@@ -79,6 +79,10 @@ fn a_bad_download_changes_nothing_also_across_a_restart() {
             ),
             "cut short",
         ),
+        (
+            fixed(b"HTTP/1.1 200 OK\r\nContent-Length: 9999999\r\n\r\n".into()),
+            "max_size",
+        ),
         (ok(&addresses(99)), "under half"),
     ] {
         publisher.play(answer);
