@@ -92,6 +92,15 @@ pub fn entry_set(spellings: &[impl AsRef<[u8]>], force: bool) -> Result<EntrySet
 
 /// The same as [`entry_set`], within [`MAX_RANGE_NETWORKS`]. Repeats count, since they take time.
 fn bounded_entry_set(spellings: &[impl AsRef<[u8]>], force: bool) -> Result<EntrySet> {
+    // Nearly every record has one entry, which needs no sorting and no buffers for it.
+    if let [spelling] = spellings {
+        let parsed = Parsed::to_add(spelling.as_ref(), force)?;
+        if !matches!(parsed, Parsed::Range(_)) {
+            let mut set = EntrySet::default();
+            parsed.for_each(|entry| set.push(&entry.to_key()));
+            return Ok(set);
+        }
+    }
     let mut set = EntrySetBuilder::default();
     let mut range_networks = 0;
     for spelling in spellings {

@@ -187,7 +187,7 @@ impl<'a> GroupEditor<'a> {
             _ => sent.clone(),
         };
         let last = LastRecord {
-            rank: Rank::of(message),
+            rank: Timestamp::of(message).rank_in(message.partition()),
             offset: message.offset(),
             sent,
             intended,

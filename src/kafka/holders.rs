@@ -1,10 +1,11 @@
 //! Which keys hold some entries. A command must know before it withdraws or replaces them.
 
-use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bloom_blocklist_core::entry::Parsed;
+use hashbrown::{HashMap, HashSet};
+use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 
 use super::key::{Qualifiers, name_of};
@@ -177,9 +178,10 @@ pub(crate) fn read_holders(
     let tracks_spellings = ends.len() > 1 || may_be_partial;
     let mut keys: HashMap<Vec<u8>, Vec<LastRecord>> = HashMap::new();
     scan(config, starts, ends, |message| {
-        let rank = Rank::of(message);
+        let timestamp = Timestamp::of(message);
+        let rank = timestamp.rank_in(message.partition());
         // Hosts skip a bad record and leave its key as it was, so it is skipped here too.
-        let _ = for_each_update(message, Timestamp::of(message), |update| {
+        let _ = for_each_update(message, timestamp, |update| {
             let holder = wanted.holder(&update);
             let matters = holder.is_some()
                 || keys.contains_key(update.key)

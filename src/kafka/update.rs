@@ -68,6 +68,14 @@ impl Timestamp {
         self.0.unwrap_or(0)
     }
 
+    /// The rank of a record with this timestamp.
+    pub fn rank_in(self, partition: i32) -> Rank {
+        Rank {
+            timestamp_ms: self.milliseconds(),
+            partition,
+        }
+    }
+
     /// The time from which a `ttl` counts. Without a timestamp it is now, or the ban would be lost.
     fn ttl_start(self) -> Duration {
         self.0
@@ -81,15 +89,6 @@ impl Timestamp {
 pub(crate) struct Rank {
     pub timestamp_ms: u64,
     pub partition: i32,
-}
-
-impl Rank {
-    pub fn of(message: &impl Message) -> Self {
-        Self {
-            timestamp_ms: Timestamp::of(message).milliseconds(),
-            partition: message.partition(),
-        }
-    }
 }
 
 /// Visits the record's updates in their order. A record with any fault gives none.

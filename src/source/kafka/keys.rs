@@ -108,15 +108,30 @@ pub(super) struct Winner<'a> {
 
 /// One key's value in the table: a version for each partition in which it was seen.
 #[derive(Default)]
-pub(super) struct Versions<'a>(Vec<Version<'a>>);
+pub(super) struct Versions<'a> {
+    /// Nearly every key has one version, which thus needs no allocation.
+    first: Option<Version<'a>>,
+    others: Vec<Version<'a>>,
+}
 
 impl<'a> Versions<'a> {
     pub fn decode(value: &'a [u8]) -> Result<Self, Damaged> {
-        Ok(Self(decode_all(value).collect::<Result<_, _>>()?))
+        let mut versions = Self::default();
+        for version in decode_all(value) {
+            versions.push(version?);
+        }
+        Ok(versions)
+    }
+
+    fn push(&mut self, version: Version<'a>) {
+        match self.first {
+            None => self.first = Some(version),
+            Some(_) => self.others.push(version),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Version<'a>> {
-        self.0.iter()
+        self.first.iter().chain(&self.others)
     }
 
     pub fn winner(&self) -> Option<Winner<'a>> {
@@ -134,12 +149,13 @@ impl<'a> Versions<'a> {
 
     /// Puts a partition's new version in place of its old one. A bad record leaves the good one.
     pub fn insert(&mut self, new: Version<'a>) {
-        match self.0.iter_mut().find(|old| old.partition == new.partition) {
+        let mut all = self.first.iter_mut().chain(&mut self.others);
+        match all.find(|old| old.partition == new.partition) {
             Some(old) => {
                 old.last_is_bad = new.last_is_bad;
                 old.record = new.record.or(old.record);
             }
-            None => self.0.push(new),
+            None => self.push(new),
         }
     }
 
@@ -155,14 +171,14 @@ impl<'a> Versions<'a> {
 
     /// Adds the key to the counts that `status` shows.
     fn count(&self, state: &mut KafkaState) {
-        state.keys_in_several_partitions += u64::from(self.0.len() > 1);
+        state.keys_in_several_partitions += u64::from(!self.others.is_empty());
         state.keys_with_bad_last_record += u64::from(self.has_bad_last_record());
     }
 
     /// Takes the key out of the counts that `status` shows.
     pub fn uncount(&self, state: &mut KafkaState) {
         let several = &mut state.keys_in_several_partitions;
-        *several = several.saturating_sub(u64::from(self.0.len() > 1));
+        *several = several.saturating_sub(u64::from(!self.others.is_empty()));
         let bad = &mut state.keys_with_bad_last_record;
         *bad = bad.saturating_sub(u64::from(self.has_bad_last_record()));
     }
