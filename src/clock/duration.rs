@@ -12,7 +12,7 @@ use jiff::SignedDuration;
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let duration = match text.trim().parse() {
         Ok(seconds) => Some(Duration::from_secs(seconds)),
-        Err(_) => sum(&terms(text)),
+        Err(_) => parse_usual(text).or_else(|| sum(&terms(text))),
     };
     let quoted = || quote(text.as_bytes());
     let Some(duration) = duration else {
@@ -33,6 +33,23 @@ pub fn parse_typed_duration(text: &str) -> Result<Duration> {
         bail!("{number}M is ambiguous: write {number}m for minutes, or {number}month for months");
     }
     Ok(duration)
+}
+
+/// Reads the usual form, such as `30d`, with no allocation. A new host reads one for each record.
+fn parse_usual(text: &str) -> Option<Duration> {
+    let unit_seconds = match text.bytes().last()? {
+        b's' => 1,
+        b'm' => 60,
+        b'h' => 3600,
+        b'd' => 86_400,
+        _ => return None,
+    };
+    let number = &text[..text.len() - 1];
+    if number.starts_with('+') {
+        return None;
+    }
+    let number = u64::from(number.parse::<u32>().ok()?);
+    Some(Duration::from_secs(number * unit_seconds))
 }
 
 /// One part of a duration, such as `12h`.
