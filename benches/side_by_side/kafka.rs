@@ -133,6 +133,6 @@ pub fn run(args: &Args) {
         case,
         "one remove --kafka",
         milliseconds(seconds(|| drop(site.ok("remove --kafka 192.0.2.1")))),
-        "it reads the whole topic",
+        "it asks the updater for the keys",
     );
 }
