@@ -123,3 +123,37 @@ fn the_example_configurations_work() {
         .replace("/var/log/nginx/", "");
     NginxSetup::new(&site, &example).test().ok();
 }
+
+#[test]
+fn the_manuals_block_page_can_be_looked_up_and_spares_the_office() {
+    let manual = include_str!("../../docs/operating.md");
+    let mut examples = manual.split("```nginx\n").skip(1);
+    let example = examples.find(|text| text.starts_with("log_format blocked"));
+    let (example, _) = example.unwrap().split_once("```").unwrap();
+    let example = example
+        .replace("listen 80;", "listen @a; root .;")
+        .replace("/var/log/nginx/", "")
+        // The harness would take "@b" for a port.
+        .replace("@blocked", "@refused");
+
+    let (site, _updater) = Site::running("");
+    site.write("page", "welcome");
+    site.ok("add 203.0.113.0/24 --ttl 1h");
+    site.ok("add /page");
+    site.ok("add --trust 192.0.2.0/24");
+    let nginx = NginxSetup::with_zone(&site, &example).start();
+    assert_eq!(nginx.get("192.0.2.1", "/page").body, "welcome");
+    assert_has(
+        &nginx.get("198.51.100.1", "/page").body,
+        "until further notice",
+    );
+
+    let refusal = nginx.get("203.0.113.7", "/");
+    assert_eq!(refusal.status, 403);
+    let expires = site.check("203.0.113.7")["matches"][0]["expires"].take();
+    let expires = expires.as_str().unwrap();
+    assert_has(&refusal.body, &format!("Blocked until {expires}."));
+    let reference = refusal.body.split(' ').nth(5).unwrap();
+    let line = format!("{reference} 203.0.113.7 \"GET / HTTP/1.1\" local 203.0.113.0/24 {expires}");
+    eventually("it is logged", || site.read("blocked.log").contains(&line));
+}

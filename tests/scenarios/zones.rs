@@ -97,3 +97,36 @@ fn a_fault_that_hides_a_zone_sends_no_change_to_the_other() {
     site.ok("-z legal add /a");
     assert_eq!(check(&site, "/a"), ["blocked", "legal /a block -"]);
 }
+
+#[test]
+fn ignore_case_applies_at_a_reload_and_check_finds_each_spelling() {
+    let (site, _updater) = Site::running("");
+    site.ok("add /Admin --reason upper");
+    site.ok("add /admin --reason lower");
+    site.ok("add /other example.com/View?Id=7 --reason query");
+    assert_eq!(check(&site, "/ADMIN/users"), ["clear"]);
+
+    site.configure("", "ignore_case = true");
+    site.ok("reload");
+    assert_eq!(
+        check(&site, "/ADMIN/users"),
+        [
+            "blocked",
+            "edge /Admin block upper",
+            "edge /admin block lower"
+        ]
+    );
+    assert_eq!(
+        check(&site, "example.com/vIEW?Id=7"),
+        ["blocked", "edge example.com/View?Id=7 block query"]
+    );
+    assert_has(&site.ok("remove /admin"), "still blocked by /Admin from");
+    assert_eq!(
+        check(&site, "/admin"),
+        ["blocked", "edge /Admin block upper"]
+    );
+
+    site.configure("", "");
+    site.ok("reload");
+    assert_eq!(check(&site, "/admin"), ["clear"]);
+}
