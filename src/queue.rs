@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
 use crate::control::ChangeRequest;
@@ -50,8 +51,10 @@ impl QueuedChange {
     /// Puts the change in the queue, whole and durably.
     pub fn save(&self, state_dir: &Path) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
-        // The command may run as root, and the updater, which owns the directory, must read this.
-        fchown(&file, Some(fs::metadata(state_dir)?.uid()), None)?;
+        if Uid::effective().is_root() {
+            // The updater, which owns the directory, must be able to read the file.
+            fchown(&file, Some(fs::metadata(state_dir)?.uid()), None)?;
+        }
         file.write_all(&serde_json::to_vec(self)?)?;
         file.as_file().sync_all()?;
         let nanoseconds = clock::since_epoch().as_nanos();
@@ -63,6 +66,12 @@ impl QueuedChange {
 
     /// Reads one of the files that [`waiting`] lists.
     pub fn load(path: &Path) -> Result<Self> {
+        // The directory may be open to other users, who must not get past the socket's rule this way.
+        let owner = Uid::from_raw(fs::symlink_metadata(path)?.uid());
+        ensure!(
+            owner.is_root() || owner == Uid::effective(),
+            "it belongs to user {owner}, who may not make changes"
+        );
         serde_json::from_slice(&fs::read(path)?).context("it is malformed")
     }
 
