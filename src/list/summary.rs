@@ -119,8 +119,7 @@ impl Summary {
 
     /// Fails if most of the lines that should be entries are not.
     pub(super) fn ensure_mostly_understood(&self) -> Result<()> {
-        let unread = self.groups.iter().filter(|group| group.cause.is_unread());
-        match unread.min_by_key(|group| Reverse(group.count)) {
+        match self.commonest_unread() {
             Some(commonest) if self.taken > 0 && self.unread > self.understood() => bail!(
                 "it is not understood, as {} of {} lines are not entries ({}); set format to take \
                  the others anyway; {UNSUPPORTED_KINDS_HINT}",
@@ -137,7 +136,7 @@ impl Summary {
         let Some(commonest) = self.by_count().next().filter(|_| self.taken == 0) else {
             return Ok(());
         };
-        if self.unread > 0 {
+        if let Some(commonest) = self.commonest_unread() {
             bail!(
                 "it has no entries ({}); check format and column; {UNSUPPORTED_KINDS_HINT}",
                 commonest.first
@@ -148,6 +147,10 @@ impl Summary {
             bail!("it has no entries; {}", commonest.first);
         }
         Ok(())
+    }
+
+    fn commonest_unread(&self) -> Option<&Group> {
+        self.by_count().find(|group| group.cause.is_unread())
     }
 
     fn by_count(&self) -> impl Iterator<Item = &Group> {

@@ -121,6 +121,7 @@ impl Request {
                     return Ok(Response::New(Box::new(Download {
                         response,
                         failure: None,
+                        ends_line: false,
                     })));
                 }
                 (StatusCode::NOT_MODIFIED, _) if !validators.is_empty() => {
@@ -146,6 +147,7 @@ impl Request {
 pub(super) struct Download {
     response: reqwest::blocking::Response,
     failure: Option<Unavailable>,
+    ends_line: bool,
 }
 
 impl Download {
@@ -162,6 +164,19 @@ impl Download {
         text(self.response.headers(), header::LAST_MODIFIED)
     }
 
+    /// Whether what has been read ends with a line break.
+    pub(super) fn ends_line(&self) -> bool {
+        self.ends_line
+    }
+
+    /// Whether a cut is sure to be noticed. Otherwise the body ends when the connection does, and
+    /// the TLS library does not tell a broken connection from a closed one.
+    pub(super) fn has_marked_end(&self) -> bool {
+        let headers = self.response.headers();
+        headers.contains_key(header::CONTENT_LENGTH)
+            || headers.contains_key(header::TRANSFER_ENCODING)
+    }
+
     /// Fails if reading has.
     pub(super) fn check(&self) -> Result<()> {
         match &self.failure {
@@ -174,6 +189,9 @@ impl Download {
 impl Read for Download {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let outcome = self.response.read(buffer);
+        if let Ok(count @ 1..) = outcome {
+            self.ends_line = b"\r\n".contains(&buffer[count - 1]);
+        }
         if let Err(error) = &outcome {
             let cause = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(error) => describe(error),

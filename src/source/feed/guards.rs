@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::content::Difference;
+use super::download::Download;
 use crate::config::FeedConfig;
 use crate::list::List;
 use crate::model::FeedState;
@@ -14,6 +15,7 @@ const MAX_GROWTH: u64 = 10;
 /// A download, beside what it would replace.
 pub(super) struct Update<'a> {
     pub config: &'a FeedConfig,
+    pub download: &'a Download,
     pub list: &'a List,
     /// A hash of the list's entries.
     pub content: u64,
@@ -30,7 +32,8 @@ impl Update<'_> {
             // A publisher who takes a mistake back must not be held up by that mistake.
             None
         } else {
-            self.change_of_size()
+            self.cut_in_a_line()
+                .or_else(|| self.change_of_size())
                 .or_else(|| self.change_of_kind())
                 .or_else(|| self.change_of_reading())
         };
@@ -38,6 +41,14 @@ impl Update<'_> {
             bail!("held back: the download {doubt}; if that is right, run refresh --force");
         }
         Ok(())
+    }
+
+    /// What is left of a line may be another entry, or a wider one.
+    fn cut_in_a_line(&self) -> Option<String> {
+        let has_lost_its_end = self.old.ends_line && !self.download.ends_line();
+        let has_lost_entries = self.difference.kept_entries < self.difference.old_entries;
+        (has_lost_its_end && has_lost_entries && !self.download.has_marked_end())
+            .then(|| "ends in the middle of a line, and may be cut short".to_owned())
     }
 
     fn change_of_size(&self) -> Option<String> {

@@ -150,6 +150,7 @@ fn replace(
     if !force {
         let update = Update {
             config: feed.config,
+            download: &download,
             list: &list,
             content,
             difference: &difference,
@@ -163,6 +164,7 @@ fn replace(
     if !list.entries.is_empty() {
         state.reading = Some(list.summary.reading.clone());
     }
+    state.ends_line = download.ends_line();
     state.etag = download.etag();
     state.last_modified = download.last_modified();
     drop(download);

@@ -151,3 +151,13 @@ fn a_renamed_feed_keeps_its_entries_while_its_publisher_is_down() {
     let _updater = site.start();
     assert_held_by("third");
 }
+
+#[test]
+fn a_download_of_no_stated_length_that_stops_within_a_line_is_held_back() {
+    let (publisher, site, _updater) = following("a.example/x\nb.example/kit\n", "");
+    publisher.play(fixed(format!("{OPEN_ENDED}a.example/x\nb.example").into()));
+    assert_has(&site.cli("refresh").error(), "cut short");
+    assert_eq!(site.list(), ["a.example/x", "b.example/kit"]);
+    publisher.play(ok("a.example/x\nb.example"));
+    assert_has(&site.ok("refresh"), "1 added");
+}
