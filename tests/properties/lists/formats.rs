@@ -283,3 +283,43 @@ fn an_exception_is_never_lost_to_a_typo() {
         assert_refused(text.as_bytes(), &Options::default(), "whom it spares");
     }
 }
+
+/// A panic in a reader would end the updater, and with it every zone.
+#[test]
+fn damaged_lists_are_read_or_refused_with_a_printable_message() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut read_count = 0;
+    for _ in 0..20_000 {
+        let mut bytes = random.choice(FORMATS).unwrap().0.as_bytes().to_vec();
+        let other = random.choice(FORMATS).unwrap().0.as_bytes();
+        for _ in 0..random.usize(1..4) {
+            let start = random.usize(..=bytes.len());
+            let end = bytes.len().min(start + random.usize(..8));
+            let piece = &other[random.usize(..other.len())..];
+            let piece = match random.u8(..4) {
+                0 => &[random.u8(..)][..],
+                _ => &piece[..piece.len().min(random.usize(..30))],
+            };
+            bytes.splice(start..end, piece.iter().copied());
+        }
+        let column = *random
+            .choice(&["", "", "", "2", "ip", "$m", "deny"])
+            .unwrap();
+        let options = Options {
+            column: (!column.is_empty()).then(|| column.into()),
+            action: random.choice(Action::ALL).unwrap(),
+            skip_private: random.bool(),
+            force: random.bool(),
+            ..Options::default()
+        };
+        let messages = match read(&bytes[..], &options) {
+            Ok(found) => {
+                read_count += 1;
+                found.skipped.concat()
+            }
+            Err(message) => message,
+        };
+        assert!(!messages.contains(char::is_control), "{messages:?}");
+    }
+    assert!(read_count > 2000, "only {read_count} were read");
+}
