@@ -4,13 +4,16 @@
 //! string that is equal for all its spellings.
 
 mod address;
+mod agent;
 mod error;
+mod geo;
 mod host;
 mod ipv4;
 mod key;
 mod params;
 mod parsed;
 mod path;
+mod pattern;
 mod readings;
 mod request;
 mod text;
@@ -20,12 +23,16 @@ mod url_parser;
 mod url_parts;
 
 pub use address::{parse_address, parse_client, quick_network};
+pub use agent::{Agent, MAX_AGENT_LEN};
 pub use error::{Cause, EntryError};
+pub use geo::{Country, GeoLabel};
 pub use host::MAX_HOST_LEN;
 pub use ipv4::parse_v4;
 pub use key::{Entry, key_before_path, key_ignoring_case};
 pub(crate) use params::Params;
 pub use parsed::{MAX_LEN, Parsed};
+pub(crate) use pattern::MAX_PATTERN_SEGMENTS;
+pub use pattern::Pattern;
 pub use request::{RawUrl, RequestUrl};
 pub use token::{TokenHash, hash_token, token_text};
 pub(crate) use url::UrlVariant;

@@ -162,7 +162,7 @@ fn parameters<'c>(args: &[&'c [u8]]) -> ConfResult<Vec<Parameter<'c>>> {
     Ok(parameters)
 }
 
-/// Reads `ZONE [address[=VALUE]] [url[=VALUE]] [token=VALUE]`, and returns the other parameters too.
+/// Reads `ZONE [address[=VALUE]] [url[=VALUE]] [agent[=VALUE]] [token=VALUE]`, and returns the other parameters too.
 fn read_query<'c, P: Protocol>(
     conf: Conf<'c>,
     args: &[&'c [u8]],
@@ -174,12 +174,13 @@ fn read_query<'c, P: Protocol>(
         address: Input::Unused,
         url: Input::Unused,
         token: Input::Unused,
+        agent: Input::Unused,
     };
     let mut names_a_kind = false;
     let mut others = Vec::new();
     for parameter in parameters(&args[1..])? {
         let input = match (parameter.name, parameter.value) {
-            (b"url" | b"token", _) if !P::HAS_URLS => {
+            (b"url" | b"token" | b"agent", _) if !P::HAS_URLS => {
                 let text = quote(parameter.text);
                 return Err(format!(
                     "invalid parameter {text}: in stream only addresses can be checked"
@@ -192,6 +193,7 @@ fn read_query<'c, P: Protocol>(
             (b"address", _) => &mut query.address,
             (b"url", _) => &mut query.url,
             (b"token", _) => &mut query.token,
+            (b"agent", _) => &mut query.agent,
             _ => {
                 others.push(parameter);
                 continue;
@@ -206,6 +208,7 @@ fn read_query<'c, P: Protocol>(
     if !names_a_kind {
         query.address = Input::Own;
         query.url = Input::Own;
+        query.agent = Input::Own;
     }
     Ok((query, others))
 }

@@ -8,7 +8,7 @@ use super::zone::Zone;
 pub enum Input<X> {
     /// It does not look at this kind.
     Unused,
-    /// The client's own address, or the request's own URL.
+    /// The client's own address, or the request's own URL or `User-Agent`.
     Own,
     /// Text that is made for each request.
     Expression(X),
@@ -20,6 +20,7 @@ pub struct Query<X> {
     pub address: Input<X>,
     pub url: Input<X>,
     pub token: Input<X>,
+    pub agent: Input<X>,
 }
 
 /// One `bloom_blocklist` directive.
@@ -37,6 +38,7 @@ pub(super) struct PlainCheck {
     pub zone: Rc<Zone>,
     pub has_address: bool,
     pub has_url: bool,
+    pub has_agent: bool,
 }
 
 impl<X> Check<X> {
@@ -46,8 +48,9 @@ impl<X> Check<X> {
             address,
             url,
             token,
+            agent,
         } = &self.query;
-        let has_expression = [address, url, token]
+        let has_expression = [address, url, token, agent]
             .iter()
             .any(|input| matches!(input, Input::Expression(_)));
         if has_expression || self.condition.is_some() {
@@ -57,6 +60,7 @@ impl<X> Check<X> {
             zone: zone.clone(),
             has_address: matches!(address, Input::Own),
             has_url: matches!(url, Input::Own),
+            has_agent: matches!(agent, Input::Own),
         })
     }
 }

@@ -65,7 +65,14 @@ pub fn run<'r, E: Exchange<'r>>(
         // Nearly every request comes this way, which runs through as little code as can be.
         let answer = catching(
             #[inline(always)]
-            || ask(&check.zone, plain_subject(check, exchange), exchange),
+            || {
+                ask(
+                    &check.zone,
+                    plain_subject(check, exchange),
+                    check.has_agent,
+                    exchange,
+                )
+            },
         );
         if let Ok(Answer {
             verdict: Some(Verdict::Clear),
@@ -100,7 +107,7 @@ pub fn begin_refusal<'r>(exchange: impl Exchange<'r>) {
 
 /// Whether the values are blocked, for `bloom_blocklist_match`. It leaves the request's state alone.
 pub fn matches<'r, E: Exchange<'r>>(query: &'r Query<E::Expression>, exchange: E) -> bool {
-    match catching(|| ask(&query.zone, subject(query, exchange)?, exchange)) {
+    match catching(|| ask_query(query, exchange)) {
         Ok(answer) => matches!(answer.verdict, Some(Verdict::Blocked(_))),
         // A variable cannot answer 500, and a lookup that did not finish must not pass unseen.
         Err(failure) => {
@@ -188,12 +195,7 @@ fn answer_unless_skipped<'r, E: Exchange<'r>>(
         {
             return Ok(None);
         }
-        ask(
-            &check.query.zone,
-            subject(&check.query, exchange)?,
-            exchange,
-        )
-        .map(Some)
+        ask_query(&check.query, exchange).map(Some)
     });
     answer.transpose()
 }
@@ -259,14 +261,42 @@ fn raise<'r, X>(
     status
 }
 
+fn ask_query<'r, E: Exchange<'r>>(
+    query: &'r Query<E::Expression>,
+    exchange: E,
+) -> Result<Answer<'r>, Failure> {
+    let with_agent = matches!(query.agent, Input::Own);
+    ask(&query.zone, subject(query, exchange)?, with_agent, exchange)
+}
+
+/// `with_agent` adds the request's `User-Agent` to the subject. Finding all its lines takes time, so
+/// that is done only if the zone has agents.
 #[inline(always)]
 fn ask<'r>(
     zone: &Zone,
-    subject: Subject<'r>,
+    mut subject: Subject<'r>,
+    mut with_agent: bool,
     exchange: impl Exchange<'r>,
 ) -> Result<Answer<'r>, Failure> {
-    let verdict = zone.check(&subject, exchange.now(), &exchange)?;
-    Ok(Answer { subject, verdict })
+    let verdict = zone.check(
+        &exchange,
+        #[inline(always)]
+        |map, scratch, probes| loop {
+            if with_agent && map.has_agents() {
+                subject.agent = exchange.agent()?;
+                with_agent = false;
+            }
+            let verdict = map.check(&subject, exchange.now(), scratch, probes)?;
+            // The zone may have got its first agent just now, in a change that lifted another block.
+            if !with_agent || !map.has_agents() {
+                break Ok::<_, Failure>(verdict);
+            }
+        },
+    );
+    Ok(Answer {
+        verdict: verdict.transpose()?,
+        subject,
+    })
 }
 
 #[inline(always)]
@@ -305,6 +335,9 @@ fn subject<'r, E: Exchange<'r>>(
         Input::Expression(text) => {
             subject.url = read(zone, exchange.evaluate(text)?, RawUrl::split)
         }
+    }
+    if let Input::Expression(text) = &query.agent {
+        subject.agent = read(zone, exchange.evaluate(text)?, Some);
     }
     if let Input::Expression(text) = &query.token {
         subject.token = read(zone, exchange.evaluate(text)?, |text| {

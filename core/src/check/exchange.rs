@@ -26,6 +26,9 @@ pub trait Exchange<'r>: Copy + Log {
     /// The host of the `Host` line, if the target names another.
     fn other_host(self) -> Option<&'r [u8]>;
 
+    /// The `User-Agent` header. If there are several lines, it is all of them, with line feeds between.
+    fn agent(self) -> Result<Option<&'r [u8]>, NoMemory>;
+
     /// The time, in Unix seconds.
     fn now(self) -> u64;
 

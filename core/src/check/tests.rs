@@ -58,6 +58,10 @@ impl Exchange<'static> for &'static Request {
         None
     }
 
+    fn agent(self) -> Result<Option<&'static [u8]>, NoMemory> {
+        unreachable!("the zone has no agents")
+    }
+
     fn now(self) -> u64 {
         EXPIRES - 1
     }
@@ -142,6 +146,7 @@ impl Worker {
             address: Input::Own,
             url: Input::Own,
             token: Input::Unused,
+            agent: Input::Own,
         };
         let mut check = Check {
             query,

@@ -7,9 +7,7 @@ use std::rc::Rc;
 use super::counters::{Counter, CounterTable, Record};
 use super::log::{Log, LogLevel};
 use crate::entry::RawUrl;
-use crate::map::{
-    Client, Follower, Map, Mapping, OpenError, Probes, Scratch, Subject, Unfinished, Verdict,
-};
+use crate::map::{Client, Follower, Map, Mapping, OpenError, Probes, Scratch};
 
 /// A source of a zone's entries.
 pub struct Source {
@@ -132,28 +130,25 @@ impl Zone {
         }
     }
 
-    /// The verdict, or `None` while an optional zone has no map.
+    /// Lets `check` use the current map, and counts its probes. It gives `None` while an optional zone has no map.
     #[inline(always)]
-    pub(super) fn check(
+    pub(super) fn check<T>(
         &self,
-        subject: &Subject<'_>,
-        now: u64,
         log: &dyn Log,
-    ) -> Result<Option<Verdict>, Unfinished> {
+        check: impl FnOnce(&Map<Mapping>, &mut Scratch, &mut Probes) -> T,
+    ) -> Option<T> {
         self.refresh_if_stale(log);
         let Reader { follower, scratch } = &mut *self.reader.borrow_mut();
-        let Some(map) = follower.map() else {
-            return Ok(None);
-        };
+        let map = follower.map()?;
         let mut probes = Probes::default();
-        let verdict = map.check(subject, now, scratch, &mut probes);
+        let verdict = check(map, scratch, &mut probes);
         let counters = self.counters.get();
         counters.add(Counter::Probes, probes.total);
         if probes.hits != 0 {
             counters.add(Counter::FilterHits, probes.hits);
             counters.add(Counter::FalsePositives, probes.false_positives);
         }
-        verdict.map(Some)
+        Some(verdict)
     }
 
     #[inline(always)]

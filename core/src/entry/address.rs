@@ -127,6 +127,23 @@ pub fn is_length_like(text: &[u8]) -> bool {
         .all(|byte| byte.is_ascii_digit() || b"+-.".contains(byte))
 }
 
+/// Whether this is an address, a slash, and a length with a slip in it: `2O`, `l6` or `24x`.
+pub fn is_mistyped_length(text: &[u8]) -> bool {
+    let (head, Some(length)) = split_once(text, b'/') else {
+        return false;
+    };
+    let looks_like_digit = |byte: &u8| byte.is_ascii_digit() || b"OoIl".contains(byte);
+    let digits = length
+        .iter()
+        .take_while(|byte| looks_like_digit(byte))
+        .count();
+    (1..=3).contains(&digits)
+        && length.len() <= digits + 1
+        && length.iter().any(u8::is_ascii_digit)
+        && !is_length_like(length)
+        && parse_bare(head).is_some()
+}
+
 fn is_v6_like(text: &[u8]) -> bool {
     text.iter().filter(|&&byte| byte == b':').count() >= 2
         && text

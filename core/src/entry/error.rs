@@ -2,6 +2,9 @@
 
 use crate::escape::quote;
 
+/// One way to be too broad. A file name such as `.env` reads as that too.
+pub(super) const TOP_LEVEL_DOMAIN: &str = "a whole top-level domain";
+
 /// What is wrong with a spelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
@@ -44,7 +47,7 @@ pub enum Cause {
     #[error("the host is not a valid international domain name")]
     Idna,
     #[error(
-        "there are no globs: \"*\" can only start a host (*.example.com) or end a path (/admin/*)"
+        "\"*\" can only start a host (*.example.com), end a path (/admin/*), or be part of a pattern (**/.env, **/*.php)"
     )]
     Glob,
     #[error("it contains a space or a control character; in a path, write a space as %20")]
@@ -53,25 +56,52 @@ pub enum Cause {
     EmptyToken,
     #[error("\"token-sha256:\" must be followed by 64 hexadecimal digits")]
     TokenHash,
+    #[error(
+        "a pattern is \"**/\" and then either whole segments (**/.git/config) or \"*\" and the end of one (**/*.php)"
+    )]
+    Pattern,
+    #[error("a pattern can have at most 16 segments, or an ending of 63 bytes")]
+    LongPattern,
+    #[error("a country is its two-letter code, as in country:CN")]
+    Country,
+    #[error("the code of the United Kingdom is GB")]
+    CountryUk,
+    #[error("an ASN is a number from 1 to 4294967295")]
+    Asn,
+    #[error("an agent needs a letter or a digit")]
+    EmptyAgent,
+    #[error("an agent can be at most 256 bytes long")]
+    LongAgent,
+    #[error("an agent must be UTF-8, with no double quote or control character")]
+    AgentCharacter,
     #[error("it is too broad ({0}); if that is meant, use --force, or set force to true")]
     TooBroad(&'static str),
 }
 
 /// A spelling that is no entry, safely quoted, and why.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("invalid entry {quoted}: {cause}")]
+#[error("invalid entry {quoted}: {cause}{advice}")]
 pub struct EntryError {
     quoted: String,
     pub cause: Cause,
+    advice: String,
 }
 
 impl EntryError {
     /// Keeps only as much of the text as a message shows.
     #[cold]
     pub fn new(text: &[u8], cause: Cause) -> Self {
+        let mut advice = String::new();
+        if cause == Cause::TooBroad(TOP_LEVEL_DOMAIN) && matches!(text, [b'*' | b'.', ..]) {
+            advice = format!(
+                "; for files of that name at any depth, write {}",
+                quote(&[b"**/", text].concat())
+            );
+        }
         Self {
             quoted: quote(text),
             cause,
+            advice,
         }
     }
 }

@@ -3,8 +3,11 @@
 use ipnet::IpNet;
 
 use super::address::{self, Addresses, Range};
+use super::agent::Agent;
 use super::error::{Cause, EntryError};
+use super::geo::{Country, GeoLabel};
 use super::key::Entry;
+use super::pattern::Pattern;
 use super::text::strip_prefix_ignoring_case;
 use super::token::{TokenHash, hash_token, token_text};
 use super::url::OwnedUrl;
@@ -20,7 +23,18 @@ pub enum Parsed {
     Range(Range),
     Url(OwnedUrl),
     Token(TokenHash),
+    Geo(GeoLabel),
+    Agent(OwnedAgent),
+    Pattern(OwnedPattern),
 }
+
+/// The text of an [`Agent`].
+#[derive(Clone, Debug)]
+pub struct OwnedAgent(String);
+
+/// The bytes of a [`Pattern`].
+#[derive(Clone, Debug)]
+pub struct OwnedPattern(Vec<u8>);
 
 impl Parsed {
     /// Reads a spelling, which may have white space around it.
@@ -28,6 +42,16 @@ impl Parsed {
     pub fn new(text: &[u8]) -> Result<Self, EntryError> {
         let text = text.trim_ascii();
         Self::read(text).map_err(|cause| EntryError::new(text, cause))
+    }
+
+    /// Reads the text of an agent that is written without `agent:`.
+    pub fn agent(text: &[u8]) -> Result<Self, EntryError> {
+        Self::read_agent(text).map_err(|cause| EntryError::new(text, cause))
+    }
+
+    fn read_agent(text: &[u8]) -> Result<Self, Cause> {
+        let agent = Agent::new(text.trim_ascii())?;
+        Ok(Self::Agent(OwnedAgent(agent.text().to_owned())))
     }
 
     #[inline]
@@ -79,6 +103,15 @@ impl Parsed {
             hex::decode_to_slice(digits, &mut hash).map_err(|_| Cause::TokenHash)?;
             return Ok(Self::Token(hash));
         }
+        if let Some(label) = GeoLabel::parse(text) {
+            return label.map(Self::Geo);
+        }
+        if let Some(agent) = strip_prefix_ignoring_case(text, "agent:") {
+            return Self::read_agent(agent);
+        }
+        if let Some(pattern) = text.strip_prefix(b"**/") {
+            return Pattern::parse(pattern).map(|bytes| Self::Pattern(OwnedPattern(bytes)));
+        }
         url_parser::parse(text).map(Self::Url)
     }
 
@@ -90,6 +123,9 @@ impl Parsed {
             Self::Range(range) => range.networks().for_each(|net| visit(Entry::Address(net))),
             Self::Url(url) => visit(Entry::Url(url.as_url())),
             Self::Token(hash) => visit(Entry::Token(hash)),
+            Self::Geo(label) => visit(Entry::Geo(*label)),
+            Self::Agent(OwnedAgent(text)) => visit(Entry::Agent(Agent::unchecked(text))),
+            Self::Pattern(OwnedPattern(bytes)) => visit(Entry::Pattern(Pattern::unchecked(bytes))),
         }
     }
 
@@ -105,12 +141,24 @@ impl Parsed {
             Self::Network(net) => Range::from(*net).too_broad(),
             Self::Range(range) => range.too_broad(),
             Self::Url(url) => url.as_url().too_broad(),
-            Self::Token(_) => None,
+            Self::Geo(GeoLabel::Country(Country::ANY)) => Some("every country"),
+            Self::Agent(OwnedAgent(text)) => Agent::unchecked(text).too_broad(),
+            Self::Token(_) | Self::Geo(_) | Self::Pattern(_) => None,
         };
         match too_broad {
             Some(what) => Err(Cause::TooBroad(what)),
             None => Ok(()),
         }
+    }
+
+    /// Refuses a spelling such as `203.0.113.0/2O`, which is a URL but was surely meant as a network.
+    ///
+    /// This is for what people type. [`Parsed::new`] accepts it, since records in Kafka may have it.
+    pub fn check_for_typo(text: &[u8]) -> Result<(), EntryError> {
+        if address::is_mistyped_length(text.trim_ascii()) {
+            return Err(EntryError::new(text, Cause::MistypedNetwork));
+        }
+        Ok(())
     }
 
     /// Parses an entry that is about to be added.

@@ -81,7 +81,7 @@ impl RequestUrl {
 
     /// The path of each reading, nginx's first.
     pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.reading_count).map(|index| &self.reading(index).text()[self.host_len..])
+        (0..self.reading_count).map(|index| self.path(index).text())
     }
 
     /// Takes up another URL in place of the last.
@@ -197,6 +197,13 @@ impl RequestUrl {
     #[inline(always)]
     pub(crate) fn reading(&self, index: usize) -> Padded<'_> {
         self.text.get(self.readings[index].host_and_path.clone())
+    }
+
+    /// The path of one reading.
+    #[inline(always)]
+    pub(crate) fn path(&self, index: usize) -> Padded<'_> {
+        let reading = self.reading(index);
+        reading.slice(self.host_len..reading.len())
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::address;
+use super::error::TOP_LEVEL_DOMAIN;
 use super::host::check_bare_host;
 use super::ipv4::parse_v4;
 use crate::counted::{put_counted, take_counted};
@@ -111,8 +112,7 @@ impl<'a> Url<'a> {
         } else if self.host.is_empty() {
             Some("every path on every host")
         } else {
-            (self.scope != Scope::Host && !self.host.contains(&b'.'))
-                .then_some("a whole top-level domain")
+            (self.scope != Scope::Host && !self.host.contains(&b'.')).then_some(TOP_LEVEL_DOMAIN)
         }
     }
 
@@ -161,7 +161,7 @@ const ESCAPED: &AsciiSet = &CONTROLS
 /// With `,` and `;` escaped, a list of canonical spellings never looks like CSV.
 const IN_PATH: &AsciiSet = &ESCAPED.add(b'?').add(b',').add(b';').add(b'[');
 const IN_PARAM: &AsciiSet = &ESCAPED.add(b'&').add(b'+').add(b',').add(b';').add(b'[');
-const IN_PATH_NO_STAR: &AsciiSet = &IN_PATH.add(b'*');
+pub const IN_PATH_NO_STAR: &AsciiSet = &IN_PATH.add(b'*');
 const IN_PARAM_NO_STAR: &AsciiSet = &IN_PARAM.add(b'*');
 
 impl fmt::Display for Url<'_> {

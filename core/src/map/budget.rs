@@ -11,7 +11,7 @@ pub struct Budget(isize);
 
 impl Budget {
     const BASE_STEPS: isize = 1 << 17;
-    const STEPS_PER_URL_BYTE: isize = 64;
+    const STEPS_PER_BYTE_OF_TEXT: isize = 64;
     const STEPS_PER_ATTEMPT: usize = 128;
 
     // So much of each cheaper kind of work counts as one step.
@@ -20,14 +20,18 @@ impl Budget {
     const HASHED_BYTES_PER_STEP: usize = 64;
 
     #[inline]
-    pub fn new(url_bytes: usize) -> Self {
-        Self(Self::BASE_STEPS + Self::STEPS_PER_URL_BYTE * url_bytes as isize)
+    pub fn new(text_bytes: usize) -> Self {
+        Self(Self::BASE_STEPS + Self::STEPS_PER_BYTE_OF_TEXT * text_bytes as isize)
     }
 
     /// Once it is, nothing more is looked up, and what was found means nothing.
     #[inline]
     pub fn is_spent(&self) -> bool {
         self.0 < 0
+    }
+
+    pub fn left(&self) -> usize {
+        self.0.max(0).cast_unsigned()
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 //! For `a.example.com/x/y` those are `/x/y`, `/x` and the root: on that host, below `example.com`,
 //! below `com`, and on any host. The hints leave out those at which the zone has no entry.
 
-use super::format::Secrets;
+use super::secrets::Secrets;
 use super::url_hints::{DepthSet, Depths, UrlHints};
 use super::url_key::{HostAndPath, UrlHash};
 use crate::entry::{MAX_HOST_LEN, RequestUrl, Scope, UrlVariant};
@@ -51,39 +51,38 @@ impl Candidate {
     }
 }
 
-/// Shows `visit` each candidate, one reading after the other, and shorter paths before longer.
+/// Shows `visit` each candidate of one reading, shorter paths before longer.
 #[inline(always)]
 pub fn for_each(
     url: &RequestUrl,
+    reading: usize,
     hints: &UrlHints,
     secrets: &Secrets,
     mut visit: impl FnMut(Candidate),
 ) {
-    for reading in 0..url.reading_count() {
-        let host = &url.reading(reading).text()[..url.host_len()];
-        let mut from = |start, scope, depths| {
-            let first = Candidate {
-                start,
-                scope,
-                reading: reading as u8,
-                ..Candidate::EMPTY
-            };
-            walk_path(url, first, depths, secrets, &mut visit);
+    let host = &url.reading(reading).text()[..url.host_len()];
+    let mut from = |start, scope, depths| {
+        let first = Candidate {
+            start,
+            scope,
+            reading: reading as u8,
+            ..Candidate::EMPTY
         };
-        if !hints.host.is_empty() && (1..=MAX_HOST_LEN).contains(&host.len()) {
-            from(0, Scope::Host, hints.host);
-        }
-        if !hints.below.is_empty() {
-            let from_the_end = (0..host.len()).rev().take(MAX_HOST_LEN + 1);
-            for (labels, dot) in (1..).zip(from_the_end.filter(|&at| host[at] == b'.')) {
-                if hints.has_parent_of(labels) {
-                    from(dot + 1, Scope::Below, hints.below);
-                }
+        walk_path(url, first, depths, secrets, &mut visit);
+    };
+    if !hints.host.is_empty() && (1..=MAX_HOST_LEN).contains(&host.len()) {
+        from(0, Scope::Host, hints.host);
+    }
+    if !hints.below.is_empty() {
+        let from_the_end = (0..host.len()).rev().take(MAX_HOST_LEN + 1);
+        for (labels, dot) in (1..).zip(from_the_end.filter(|&at| host[at] == b'.')) {
+            if hints.has_parent_of(labels) {
+                from(dot + 1, Scope::Below, hints.below);
             }
         }
-        if !hints.any_host.is_empty() {
-            from(host.len(), Scope::Host, hints.any_host);
-        }
+    }
+    if !hints.any_host.is_empty() {
+        from(host.len(), Scope::Host, hints.any_host);
     }
 }
 

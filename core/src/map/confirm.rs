@@ -3,16 +3,19 @@
 use super::attributes::{Effect, PackedAttributes};
 use super::budget::Budget;
 use super::candidates::{self, Candidate};
+use super::clear_agents::ClearAgents;
+use super::kinds::Kinds;
 use super::levels::LevelSet;
 use super::memory::Memory;
 use super::network_key::{self, Family, V4, V6};
 use super::param_trie::{self, ParamWalk};
-use super::scratch::CurrentUrl;
+use super::scratch::{CurrentUrl, Scratch};
 use super::subject::{Client, Subject};
 use super::table::{Anchor, Side, TableId};
+use super::text_key::{TEXT_VARIANT, TextKind};
 use super::url_hints::UrlHints;
-use super::url_key::{TOKEN_VARIANT, UrlDigest, token_anchor, token_hash};
-use super::verdict::{MatchedPart, UrlPart, VerdictBuilder};
+use super::url_key::UrlDigest;
+use super::verdict::{MatchedPart, Span, UrlPart, VerdictBuilder};
 use super::view::Map;
 use crate::entry::{RawUrl, RequestUrl, TokenHash, UrlVariant};
 
@@ -46,14 +49,24 @@ struct UrlLookup<'u> {
 }
 
 impl<M: Memory> Attempt<'_, '_, M> {
-    /// Looks up one value after another, until one is blocked. The address comes first, since a trust
-    /// of it counts for the others.
+    /// Looks up one value after another, until one is blocked. The address comes first, since an allow
+    /// or a trust of it counts for the others.
     #[inline(always)]
-    pub fn look_up(&mut self, subject: &Subject<'_>, current: &mut CurrentUrl) {
+    pub fn look_up(&mut self, subject: &Subject<'_>, scratch: &mut Scratch) {
+        let kinds = Kinds::read(&self.map.memory);
         match subject.address {
             Some(client) if client.is_v6 => self.address(V6(client.bits()), client),
             Some(client) => self.address(V4(client.bits() as u32), client),
             None => {}
+        }
+        if kinds.has_any(Kinds::GEO) && !self.verdict.is_blocked() {
+            self.geo(subject, kinds);
+        }
+        if let Some(header) = subject.agent
+            && kinds.has_any(Kinds::AGENT)
+            && !self.verdict.is_blocked()
+        {
+            self.agent(header, &mut scratch.agents);
         }
         if let Some(token) = &subject.token
             && !self.verdict.is_blocked()
@@ -63,9 +76,9 @@ impl<M: Memory> Attempt<'_, '_, M> {
         for (url, is_other_host) in [(subject.url, false), (subject.other_url(), true)] {
             if let Some(url) = url
                 && !self.verdict.is_blocked()
-                && let Some(hints) = UrlHints::read(&self.map.memory)
+                && let Some(hints) = UrlHints::read_with_patterns(&self.map.memory, kinds)
             {
-                self.url(url, is_other_host, hints, current);
+                self.url(url, is_other_host, hints, &mut scratch.url);
             }
         }
     }
@@ -119,29 +132,105 @@ impl<M: Memory> Attempt<'_, '_, M> {
                     let prefix_len = network_key::prefix_len(anchor_len, variant);
                     let covers = prefix_len <= client.prefix_len
                         && variant == address.variant(anchor_len, prefix_len);
-                    let is_spared =
-                        || attributes.unpack().effect == Effect::BlockPublic && client.is_private();
-                    if covers && !is_spared() {
+                    if covers && !is_spared(client, attributes) {
                         verdict.add(attributes, MatchedPart::Network { prefix_len }, None);
                     }
                 },
             );
         }
-        self.verdict.end_value();
+        self.verdict.end_address();
+    }
+
+    /// Finds the entries that are filed under exactly this text.
+    #[inline(always)]
+    fn search_text(
+        &mut self,
+        kind: TextKind,
+        text: &[u8],
+        hash: u64,
+        part: MatchedPart,
+        client: Option<Client>,
+    ) {
+        self.budget.spend_on_digest(text.len());
+        self.search(
+            &kind.anchor(text, hash, &self.map.layout.secrets),
+            |verdict, variant, attributes| {
+                if variant == TEXT_VARIANT
+                    && !client.is_some_and(|client| is_spared(client, attributes))
+                {
+                    verdict.add(attributes, part, None);
+                }
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn geo(&mut self, subject: &Subject<'_>, kinds: Kinds) {
+        for label in self.map.geo_labels(subject, kinds) {
+            let text = label.to_bytes();
+            let hash = TextKind::Geo.hash(&text, &self.map.layout.secrets);
+            if self.may_hold(TableId::Digest, hash) {
+                self.search_text(
+                    TextKind::Geo,
+                    &text,
+                    hash,
+                    MatchedPart::Geo(label),
+                    subject.address,
+                );
+            }
+        }
+        self.verdict.end_value_of_client();
+    }
+
+    #[inline(never)]
+    fn agent(&mut self, header: &[u8], buffer: &mut ClearAgents) {
+        let Map { memory, layout } = self.map;
+        let lowered = buffer.lower(header);
+        let steps = layout.prefixes.find_agents(
+            memory,
+            lowered,
+            &layout.secrets,
+            self.budget.left(),
+            |prefix| {
+                if !self.may_hold(TableId::Digest, prefix.hash) {
+                    return;
+                }
+                let span = Span::new(&prefix.range);
+                let exact = &header[prefix.range.clone()];
+                let lowered = &lowered[prefix.range];
+                if exact != lowered {
+                    self.search_text(
+                        TextKind::AgentInExactCase,
+                        exact,
+                        prefix.hash,
+                        MatchedPart::Agent {
+                            span,
+                            any_case: false,
+                        },
+                        None,
+                    );
+                }
+                self.search_text(
+                    TextKind::AgentInAnyCase,
+                    lowered,
+                    prefix.hash,
+                    MatchedPart::Agent {
+                        span,
+                        any_case: true,
+                    },
+                    None,
+                );
+            },
+        );
+        self.budget.spend(steps);
+        self.verdict.end_value_of_client();
     }
 
     #[inline(never)]
     fn token(&mut self, token: &TokenHash) {
-        let secrets = &self.map.layout.secrets;
-        if self.may_hold(TableId::Digest, token_hash(token, secrets).0) {
-            self.search(
-                &token_anchor(token, secrets),
-                |verdict, variant, attributes| {
-                    if variant == TOKEN_VARIANT {
-                        verdict.add(attributes, MatchedPart::Token, None);
-                    }
-                },
-            );
+        let hash = TextKind::Token.hash(token, &self.map.layout.secrets);
+        if self.may_hold(TableId::Digest, hash) {
+            self.search_text(TextKind::Token, token, hash, MatchedPart::Token, None);
         }
         self.verdict.end_value();
     }
@@ -161,26 +250,59 @@ impl<M: Memory> Attempt<'_, '_, M> {
             is_other_host,
             last: None,
         };
-        let mut reading = 0;
-        let mut visit = |candidate: Candidate| {
+        let kinds = Kinds::read(&self.map.memory);
+        for reading in 0..current.request.reading_count() {
+            let mut visit = |candidate: Candidate| {
+                if candidate.with_params {
+                    return self.query(&mut lookup, &candidate, &mut current.params);
+                }
+                self.budget.spend(1);
+                if self.may_hold(TableId::Digest, candidate.hash.0) {
+                    self.path(&mut lookup, &candidate);
+                }
+            };
+            match current.candidates.all() {
+                Some(all) => {
+                    for candidate in all {
+                        if usize::from(candidate.reading) == reading {
+                            visit(*candidate);
+                        }
+                    }
+                }
+                None => candidates::for_each(
+                    &current.request,
+                    reading,
+                    &hints,
+                    &layout.secrets,
+                    &mut visit,
+                ),
+            }
+            if kinds.has_any(Kinds::PATTERNS) {
+                self.patterns(&current.request, reading, kinds);
+            }
             // Each reading has a verdict of its own, so that an allow in one cannot lift a block in another.
-            if candidate.reading != reading {
-                reading = candidate.reading;
-                self.verdict.end_value();
-            }
-            if candidate.with_params {
-                return self.query(&mut lookup, &candidate, &mut current.params);
-            }
-            self.budget.spend(1);
-            if self.may_hold(TableId::Digest, candidate.hash.0) {
-                self.path(&mut lookup, &candidate);
-            }
-        };
-        match current.candidates.all() {
-            Some(all) => all.iter().copied().for_each(visit),
-            None => candidates::for_each(&current.request, &hints, &layout.secrets, &mut visit),
+            self.verdict.end_value();
         }
-        self.verdict.end_value();
+    }
+
+    #[inline(never)]
+    fn patterns(&mut self, url: &RequestUrl, reading: usize, kinds: Kinds) {
+        let Map { memory, layout } = self.map;
+        let path = url.path(reading);
+        let steps =
+            layout
+                .prefixes
+                .find_patterns(memory, path, kinds, &layout.secrets, |kind, prefix| {
+                    if self.may_hold(TableId::Digest, prefix.hash) {
+                        let part = MatchedPart::Pattern {
+                            span: Span::new(&prefix.range),
+                            reading: reading as u8,
+                            ignore_case: layout.ignore_case,
+                        };
+                        self.search_text(kind, &path.text()[prefix.range], prefix.hash, part, None);
+                    }
+                });
+        self.budget.spend(steps);
     }
 
     #[inline(always)]
@@ -261,4 +383,10 @@ impl<M: Memory> Attempt<'_, '_, M> {
             }
         });
     }
+}
+
+/// Whether a block is one of those that never refuse a private client, and this client is one.
+#[inline(always)]
+fn is_spared(client: Client, attributes: PackedAttributes) -> bool {
+    attributes.unpack().effect == Effect::BlockPublic && client.is_private()
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::format::{self, FormatError};
 use super::mapping::{Mapping, WritableMapping};
 use super::memory::Memory;
+use super::places;
 use super::view::Map;
 use crate::file_id::FileId;
 
@@ -131,7 +132,7 @@ impl Follower {
 }
 
 pub(super) fn mark_moving(memory: &impl Memory) {
-    memory.store(format::MOVING, 1);
+    memory.store(places::MOVING, 1);
     // Every reader sees the flag before it can see the rename that follows.
     memory.fence(SeqCst);
 }
@@ -148,12 +149,12 @@ impl Predecessor {
 
     /// The generation from which its successor goes on.
     pub fn generation(&self) -> u64 {
-        self.0.load(format::GENERATION)
+        self.0.load(places::GENERATION)
     }
 
     /// How many entries it has.
     pub fn entries(&self) -> u64 {
-        self.0.load(format::ENTRIES)
+        self.0.load(places::ENTRIES)
     }
 
     /// Tells its readers to look for a new file at the path.

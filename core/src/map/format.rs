@@ -3,6 +3,10 @@
 use super::attributes::AttributeTable;
 use super::filter::Filter;
 use super::memory::Memory;
+use super::places::{ENTRIES, SOURCES};
+use super::prefix_set::PrefixSet;
+use super::range_tree::{RangeTree, TREES};
+use super::secrets::Secrets;
 use super::table::{Head, Table, TableId};
 use crate::name;
 
@@ -10,39 +14,29 @@ const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMMAP");
 /// The map's format. A module and an updater work together only if theirs are the same.
 pub const VERSION: u64 = 3;
 
-// The first words never change once they are written. The magic and the version come before these.
+// The fixed words of the header never change once they are written. These are their indexes among
+// themselves, after the magic and the version; `place_of` gives their places in the map.
 const SECRETS: usize = 2;
 const FLAGS_AND_SOURCES: usize = 5;
 const FILTER_BLOCKS: usize = 6;
 const ATTRIBUTE_COUNT: usize = 7;
 const TABLE_SLOTS: usize = 8;
 const CHECKSUM: usize = 15;
-const FIXED_WORDS: usize = 16;
+const TREE_BOUNDARIES: usize = 16;
+const PREFIX_WORDS: usize = TREE_BOUNDARIES + TREES;
+const FIXED_WORDS: usize = PREFIX_WORDS + 1;
+
+/// The fixed words after the checksum lie behind those that change.
+fn place_of(fixed_word: usize) -> usize {
+    if fixed_word <= CHECKSUM {
+        fixed_word
+    } else {
+        fixed_word - TREE_BOUNDARIES + ENTRIES + 1
+    }
+}
 
 /// A flag in the word that has the number of sources in its low bits.
 const IGNORE_CASE: u64 = 1 << 63;
-
-// These three places are the same in every version, so that any updater can retire any map.
-pub const GENERATION: usize = 16;
-pub const MOVING: usize = 17;
-pub const ENTRIES: usize = 33;
-
-// These hints say what the zone holds, so that a lookup skips the rest. They share the generation's
-// cache line.
-pub const V4_LEVELS: usize = 18;
-pub const V6_LEVELS: usize = 19;
-pub const ANY_HOST_DEPTHS: usize = 20;
-pub const HOST_DEPTHS: usize = 21;
-pub const BELOW_DEPTHS: usize = 22;
-pub const BELOW_LABELS: usize = 23;
-
-pub const HEARTBEAT: usize = 32;
-
-/// A byte for each IPv4 /16, and a word for each hash of an IPv6 /32: the levels used there.
-pub const V4_LEVEL_HINTS: usize = 40;
-pub const V6_LEVEL_HINTS: usize = V4_LEVEL_HINTS + (1 << 16) / 8;
-pub const V6_LEVEL_HINT_WORDS: usize = 4096;
-const SOURCES: usize = V6_LEVEL_HINTS + V6_LEVEL_HINT_WORDS;
 
 /// Why a file cannot be used as a map.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,24 +59,6 @@ pub enum FormatError {
     Length { expected: usize, found: usize },
 }
 
-/// The keys of a map's hashes. They are random, so that nobody who cannot read the map can choose entries that collide.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Secrets {
-    pub seed: u64,
-    pub digest_key: [u64; 2],
-}
-
-impl Secrets {
-    /// New secrets, from the system's generator.
-    pub fn random() -> std::io::Result<Self> {
-        Ok(Self {
-            seed: getrandom::u64()?,
-            digest_key: [getrandom::u64()?, getrandom::u64()?],
-        })
-    }
-}
-
 /// How many of each thing a map has room for.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
@@ -90,6 +66,8 @@ pub struct Sizes {
     pub filter_blocks: usize,
     pub attributes: usize,
     pub slots: [usize; TableId::COUNT],
+    pub prefix_words: usize,
+    pub tree_boundaries: [usize; TREES],
 }
 
 /// Where each part of one map lies. What every check reads comes first, in one cache line.
@@ -102,6 +80,8 @@ pub struct Layout {
     pub ignore_case: bool,
     pub tables: [Table; TableId::COUNT],
     pub attributes: AttributeTable,
+    pub prefixes: PrefixSet,
+    pub trees: [RangeTree; TREES],
     pub sizes: Sizes,
     pub words: usize,
 }
@@ -122,9 +102,18 @@ impl Layout {
             end += table.words();
             table
         });
+        let prefixes = PrefixSet::new(end, sizes.prefix_words);
+        end += sizes.prefix_words;
+        let trees = sizes.tree_boundaries.map(|boundaries| {
+            let tree = RangeTree::new(end, boundaries);
+            end = tree.end;
+            tree
+        });
         Self {
             filter,
             secrets,
+            prefixes,
+            trees,
             ignore_case: false,
             tables,
             attributes,
@@ -145,19 +134,22 @@ impl Layout {
         header[FILTER_BLOCKS] = self.sizes.filter_blocks as u64;
         header[ATTRIBUTE_COUNT] = self.sizes.attributes as u64;
         header[TABLE_SLOTS..CHECKSUM].copy_from_slice(&self.sizes.slots.map(|slots| slots as u64));
+        header[TREE_BOUNDARIES..PREFIX_WORDS]
+            .copy_from_slice(&self.sizes.tree_boundaries.map(|count| count as u64));
+        header[PREFIX_WORDS] = self.sizes.prefix_words as u64;
         header[CHECKSUM] = xxhash_rust::xxh3::xxh3_64(header.map(u64::to_le_bytes).as_flattened());
         header
     }
 
     pub fn write(&self, memory: &impl Memory) {
-        for (at, word) in self.header().into_iter().enumerate() {
-            memory.store(at, word);
+        for (index, word) in self.header().into_iter().enumerate() {
+            memory.store(place_of(index), word);
         }
     }
 
     /// Reads the header alone, so opening costs the same at any size.
     pub fn read(memory: &impl Memory) -> Result<Self, FormatError> {
-        let header: [u64; FIXED_WORDS] = std::array::from_fn(|at| memory.load(at));
+        let header: [u64; FIXED_WORDS] = std::array::from_fn(|index| memory.load(place_of(index)));
         match (header[0], header[1]) {
             (MAGIC, VERSION) => {}
             (MAGIC, version) if version > VERSION => return Err(FormatError::Newer(version)),
@@ -166,12 +158,15 @@ impl Layout {
             _ => return Err(FormatError::Foreign),
         }
         // Sizes are bounded, so that the arithmetic of a layout cannot overflow. The checksum then fails.
-        let size = |word: u64| word.clamp(1, usize::MAX as u64 >> 16) as usize;
+        let count = |word: u64| word.min(usize::MAX as u64 >> 16) as usize;
+        let size = |word: u64| count(word).max(1);
         let sizes = Sizes {
             sources: size(header[FLAGS_AND_SOURCES] & !IGNORE_CASE),
             filter_blocks: size(header[FILTER_BLOCKS]),
             attributes: size(header[ATTRIBUTE_COUNT]),
             slots: std::array::from_fn(|table| size(header[TABLE_SLOTS + table])),
+            prefix_words: size(header[PREFIX_WORDS]),
+            tree_boundaries: std::array::from_fn(|tree| count(header[TREE_BOUNDARIES + tree])),
         };
         let secrets = Secrets {
             seed: header[SECRETS],

@@ -13,9 +13,10 @@
 use ipnet::IpNet;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::format::{self, Secrets};
 use super::levels::LevelSet;
 use super::memory::{GOLDEN_RATIO, Memory, spread};
+use super::places;
+use super::secrets::Secrets;
 use super::table::{Anchor, TableId};
 
 /// How many bits longer than its anchor a network can be.
@@ -120,7 +121,7 @@ impl V4 {
 }
 
 impl Family for V4 {
-    const LEVELS_WORD: usize = format::V4_LEVELS;
+    const LEVELS_WORD: usize = places::V4_LEVELS;
     const LEVEL_COUNT: u32 = 10;
 
     #[inline]
@@ -149,7 +150,7 @@ impl Family for V4 {
 
     #[inline]
     fn hint_word(self) -> usize {
-        format::V4_LEVEL_HINTS + (self.0 >> 16) as usize / 8
+        places::V4_LEVEL_HINTS + (self.0 >> 16) as usize / 8
     }
 
     #[inline]
@@ -189,7 +190,7 @@ impl V6 {
 }
 
 impl Family for V6 {
-    const LEVELS_WORD: usize = format::V6_LEVELS;
+    const LEVELS_WORD: usize = places::V6_LEVELS;
     const LEVEL_COUNT: u32 = 33;
 
     #[inline]
@@ -223,7 +224,7 @@ impl Family for V6 {
     fn hint_word(self) -> usize {
         // This hash needs no secret: a collision only costs a probe of the filter.
         let hash = ((self.0 >> 96) as u64).wrapping_mul(GOLDEN_RATIO);
-        format::V6_LEVEL_HINTS + spread(hash, format::V6_LEVEL_HINT_WORDS)
+        places::V6_LEVEL_HINTS + spread(hash, places::V6_LEVEL_HINT_WORDS)
     }
 
     #[inline]

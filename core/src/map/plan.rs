@@ -4,10 +4,15 @@ use std::collections::HashSet;
 
 use super::attributes::{Attributes, PackedAttributes};
 use super::filter::Filter;
-use super::format::{Layout, Secrets, Sizes};
+use super::format::{Layout, Sizes};
+use super::geo_index::GeoDatabases;
+use super::kinds::Kinds;
 use super::network_key;
+use super::prefix_set::PrefixSet;
+use super::secrets::Secrets;
 use super::table::{Head, TableId};
-use crate::entry::Entry;
+use super::text_key;
+use crate::entry::{Entry, Pattern};
 
 const SPARE_SOURCES: usize = 32;
 const SPARE_SLOTS: usize = 1024;
@@ -16,6 +21,9 @@ const SPARE_SLOTS: usize = 1024;
 #[derive(Default)]
 pub struct Census {
     pub(super) slots: [usize; TableId::COUNT],
+    pub(super) kinds: Kinds,
+    /// No fewer than the agents and patterns will set.
+    pub(super) prefix_bits: usize,
     attributes: HashSet<PackedAttributes>,
     /// Neighbours mostly have the same, and comparing is quicker than the set.
     last_attributes: Option<PackedAttributes>,
@@ -31,7 +39,11 @@ impl Census {
                 self.slots[TableId::ParamTrie as usize] += url.params().count();
                 TableId::Digest
             }
-            Entry::Token(_) => TableId::Digest,
+            Entry::Token(_) | Entry::Geo(_) | Entry::Agent(_) | Entry::Pattern(_) => {
+                self.kinds = self.kinds.with(text_key::kinds_of(entry));
+                self.prefix_bits += prefix_bits(entry);
+                TableId::Digest
+            }
         };
         self.slots[table as usize] += 1;
         let attributes = PackedAttributes::new(attributes);
@@ -41,8 +53,33 @@ impl Census {
         }
     }
 
+    /// Whether the map should be given the database of countries.
+    pub fn needs_countries(&self) -> bool {
+        self.kinds.has_any(Kinds::COUNTRIES)
+    }
+
+    /// Whether the map should be given the database of autonomous systems.
+    pub fn needs_asns(&self) -> bool {
+        self.kinds.has_any(Kinds::ASN)
+    }
+
     pub(super) fn attributes(&self) -> usize {
         self.attributes.len()
+    }
+}
+
+/// An entry sets a bit for each of its prefixes, and one more.
+fn prefix_bits(entry: &Entry<'_>) -> usize {
+    match entry {
+        Entry::Agent(agent) => {
+            let text = agent.text().as_bytes();
+            let next_start =
+                |&start: &usize| (start < text.len()).then(|| text_key::end_of_piece(text, start));
+            std::iter::successors(Some(0), next_start).count()
+        }
+        Entry::Pattern(Pattern::Segments(path)) => memchr::memchr_iter(b'/', path).count() + 1,
+        Entry::Pattern(Pattern::Ending(text)) => text.len() + 1,
+        _ => 0,
     }
 }
 
@@ -81,6 +118,8 @@ pub struct Plan {
     pub(super) layout: Layout,
     /// The filter's design load.
     pub(super) capacity: usize,
+    /// The kinds that the census had. The map has the databases for those, and for no others.
+    kinds: Kinds,
 }
 
 /// A census has more distinct attributes than a slot can point to.
@@ -109,6 +148,8 @@ impl Plan {
             attributes: slots_for(attributes).min(1 << Head::MAX_VALUE_BITS),
             slots: TableId::ALL
                 .map(|id| slots_for(with_headroom(id, census.slots[id as usize]) + spare)),
+            prefix_words: PrefixSet::words_for(census.prefix_bits),
+            tree_boundaries: Default::default(),
         };
         if census.attributes() > usable(sizes.attributes) {
             return Err(TooManyAttributes(census.attributes()));
@@ -116,6 +157,7 @@ impl Plan {
         Ok(Self {
             layout: Layout::new(sizes, secrets),
             capacity,
+            kinds: census.kinds,
         })
     }
 
@@ -123,6 +165,25 @@ impl Plan {
     pub fn ignoring_case(mut self, ignore_case: bool) -> Self {
         self.layout.ignore_case = ignore_case;
         self
+    }
+
+    /// Makes room for these databases.
+    pub fn with_geo(mut self, databases: &GeoDatabases<'_>) -> Self {
+        let Layout {
+            mut sizes,
+            secrets,
+            ignore_case,
+            ..
+        } = self.layout;
+        sizes.tree_boundaries = databases.boundaries().map(<[_]>::len);
+        self.layout = Layout::new(sizes, secrets);
+        self.ignoring_case(ignore_case)
+    }
+
+    /// Whether the map was planned with whatever databases these entries need.
+    pub(super) fn has_databases_for(&self, additions: &Census) -> bool {
+        let is_covered = |kinds| self.kinds.has_any(kinds) || !additions.kinds.has_any(kinds);
+        is_covered(Kinds::COUNTRIES) && is_covered(Kinds::ASN)
     }
 
     /// How much memory the map needs.

@@ -5,6 +5,7 @@ use super::confirm::{Attempt, Probes};
 use super::memory::Memory;
 use super::scratch::Scratch;
 use super::subject::Subject;
+use super::table::Side;
 use super::verdict::{Match, Verdict, VerdictBuilder};
 use super::view::Map;
 
@@ -63,19 +64,19 @@ impl<M: Memory> Map<M> {
         let url_bytes = subject
             .url
             .map_or(0, |url| url.host.len() + url.target.len());
-        let mut budget = Budget::new(url_bytes);
+        let mut budget = Budget::new(url_bytes + subject.agent.map_or(0, <[u8]>::len));
         let earlier_hits = probes.hits;
         loop {
             let mut verdict = VerdictBuilder::new(now, all.as_deref_mut());
-            let consistent = self.on_one_generation(|side| {
+            let consistent = self.on_one_generation(|generation| {
                 let mut attempt = Attempt {
                     map: self,
-                    side,
+                    side: Side::of(generation),
                     probes,
                     budget: &mut budget,
                     verdict: &mut verdict,
                 };
-                attempt.look_up(subject, &mut scratch.url);
+                attempt.look_up(subject, scratch);
             });
             if budget.is_spent() {
                 return Err(Unfinished);

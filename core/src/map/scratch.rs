@@ -1,6 +1,7 @@
 //! What a reader keeps from one check to the next.
 
 use super::candidates::{self, Candidate};
+use super::clear_agents::ClearAgents;
 use super::format::Layout;
 use super::hit_rate::HitRate;
 use super::param_trie::ParamWalk;
@@ -20,10 +21,11 @@ pub struct Scratch {
     /// The low bits of the last client that was prefetched for.
     pub(super) prefetched_client: u32,
     pub(super) url: CurrentUrl,
+    pub(super) agents: ClearAgents,
 }
 
 /// All but the URL that its candidates follow from, so that they are never out of date unnoticed.
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 struct Origin {
     hints: UrlHints,
     seed: u64,
@@ -45,7 +47,8 @@ impl Origin {
 #[derive(Default)]
 #[repr(C)]
 pub struct CurrentUrl {
-    origin: Origin,
+    /// It is `None` while the URL is being read, so that a panic leaves nothing that looks whole.
+    origin: Option<Origin>,
     pub params: ParamWalk,
     pub candidates: Candidates,
     pub request: RequestUrl,
@@ -78,7 +81,7 @@ impl CurrentUrl {
     /// Makes this the current URL, unless it is already.
     #[inline(always)]
     pub fn update(&mut self, raw: RawUrl<'_>, hints: UrlHints, layout: &Layout) {
-        if !self.request.is_of(raw) || self.origin != Origin::new(hints, layout) {
+        if !self.request.is_of(raw) || self.origin != Some(Origin::new(hints, layout)) {
             self.replace(raw, hints, layout, |_| {});
         }
     }
@@ -92,19 +95,26 @@ impl CurrentUrl {
         layout: &Layout,
         mut visit: impl FnMut(Candidate),
     ) {
-        // No zone with URLs has empty hints, so a panic on the way leaves nothing that looks whole.
-        self.origin = Origin::default();
+        self.origin = None;
         self.params.forget_query();
         self.request.read(raw, layout.ignore_case);
         let Candidates { count, kept } = &mut self.candidates;
         *count = 0;
-        candidates::for_each(&self.request, &hints, &layout.secrets, |candidate| {
-            if let Some(place) = kept.get_mut(*count) {
-                visit(candidate);
-                *place = candidate;
-            }
-            *count += 1;
-        });
-        self.origin = Origin::new(hints, layout);
+        for reading in 0..self.request.reading_count() {
+            candidates::for_each(
+                &self.request,
+                reading,
+                &hints,
+                &layout.secrets,
+                |candidate| {
+                    if let Some(place) = kept.get_mut(*count) {
+                        visit(candidate);
+                        *place = candidate;
+                    }
+                    *count += 1;
+                },
+            );
+        }
+        self.origin = Some(Origin::new(hints, layout));
     }
 }

@@ -1,14 +1,16 @@
 //! The quick half of a check: starting its cache misses, and asking the filter, which clears most requests.
 
-use super::format;
+use super::clear_agents::{AgentHash, ClearAgents};
+use super::kinds::Kinds;
 use super::memory::Memory;
 use super::network_key::{Family, V4, V6};
 use super::param_trie;
+use super::places;
 use super::scratch::{CurrentUrl, Scratch};
 use super::subject::{Client, Subject};
 use super::table::TableId;
+use super::text_key::TextKind;
 use super::url_hints::UrlHints;
-use super::url_key::token_hash;
 use super::view::Map;
 use crate::entry::RawUrl;
 
@@ -21,7 +23,7 @@ impl<M: Memory> Map<M> {
     /// and the caller's other work. `client` is asked only if the zone has addresses.
     #[inline(always)]
     pub fn prefetch_address(&self, client: impl FnOnce() -> Option<Client>, scratch: &mut Scratch) {
-        let levels = self.memory.load(format::V4_LEVELS) | self.memory.load(format::V6_LEVELS);
+        let levels = V4::levels_in_use(&self.memory).0 | self.memory.load(places::V6_LEVELS);
         if levels != 0
             && let Some(client) = client()
             && scratch.prefetched_client != client.bits() as u32
@@ -91,14 +93,17 @@ impl<M: Memory> Map<M> {
     pub(super) fn screen(&self, subject: &Subject<'_>, scratch: &mut Scratch) -> Option<u64> {
         self.on_one_generation(
             #[inline(always)]
-            |_| {
+            |generation| {
                 let mut probes = match subject.address {
                     Some(client) if client.is_v6 => self.screen_address(V6(client.bits()))?,
                     Some(client) => self.screen_address(V4(client.bits() as u32))?,
                     None => 0,
                 };
                 if let Some(token) = &subject.token {
-                    if self.may_hold(TableId::Digest, token_hash(token, &self.layout.secrets).0) {
+                    if self.may_hold(
+                        TableId::Digest,
+                        TextKind::Token.hash(token, &self.layout.secrets),
+                    ) {
                         return None;
                     }
                     probes += 1;
@@ -111,6 +116,9 @@ impl<M: Memory> Map<M> {
                         return None;
                     }
                     probes += self.screen_url(url, hints, &mut scratch.url)?;
+                }
+                if Kinds::read(&self.memory).has_any(Kinds::ALL) {
+                    probes += self.screen_other_kinds(subject, generation, scratch)?;
                 }
                 Some(probes)
             },
@@ -128,6 +136,82 @@ impl<M: Memory> Map<M> {
             probes += 1;
         }
         (!any_hit).then_some(probes)
+    }
+
+    #[inline(never)]
+    fn screen_other_kinds(
+        &self,
+        subject: &Subject<'_>,
+        generation: u64,
+        scratch: &mut Scratch,
+    ) -> Option<u64> {
+        let Map { memory, layout } = self;
+        let kinds = Kinds::read(memory);
+        let mut probes = 0;
+        let mut any_hit = false;
+        let mut probe = |hash| {
+            probes += 1;
+            any_hit |= self.may_hold(TableId::Digest, hash);
+        };
+        if kinds.has_any(Kinds::GEO) {
+            for label in self.geo_labels(subject, kinds) {
+                probe(TextKind::Geo.hash(&label.to_bytes(), &layout.secrets));
+            }
+        }
+        if let Some(raw) = subject.url
+            && kinds.has_any(Kinds::PATTERNS)
+        {
+            scratch
+                .url
+                .update(raw, UrlHints::read(memory).unwrap_or_default(), layout);
+            let url = &scratch.url.request;
+            for reading in 0..url.reading_count() {
+                layout.prefixes.find_patterns(
+                    memory,
+                    url.path(reading),
+                    kinds,
+                    &layout.secrets,
+                    |_, prefix| probe(prefix.hash),
+                );
+            }
+        }
+        if let Some(header) = subject.agent
+            && kinds.has_any(Kinds::AGENT)
+        {
+            probes += self.screen_agent(header, generation, &mut scratch.agents)?;
+        }
+        (!any_hit).then_some(probes)
+    }
+
+    #[inline(always)]
+    fn screen_agent(&self, header: &[u8], generation: u64, clear: &mut ClearAgents) -> Option<u64> {
+        let Map { memory, layout } = self;
+        let last_added = memory.load(places::AGENT_LAST_ADDED);
+        let hash = AgentHash::new(header, layout.secrets.seed, last_added);
+        if clear.contains(hash) {
+            return Some(0);
+        }
+        let mut probes = 0;
+        let mut any_hit = false;
+        let steps = layout.prefixes.find_agents(
+            memory,
+            clear.lower(header),
+            &layout.secrets,
+            header.len(),
+            |prefix| {
+                probes += 1;
+                any_hit |= self.may_hold(TableId::Digest, prefix.hash);
+            },
+        );
+        // A header that takes longer is left to the exact lookup, which has a budget.
+        if any_hit || steps > header.len() {
+            return None;
+        }
+        // While agents are being staged, some of their bits may not be seen yet.
+        if last_added <= generation {
+            clear.insert(hash);
+        }
+        Some(probes)
     }
 
     /// This is kept out of line, so that a zone of addresses runs through as little code as can be.

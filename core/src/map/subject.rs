@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
-use crate::entry::{RawUrl, TokenHash};
+use crate::entry::{GeoLabel, RawUrl, TokenHash};
 
 /// The values of one check. Each may be absent.
 #[derive(Clone, Copy, Default)]
@@ -14,6 +14,10 @@ pub struct Subject<'a> {
     /// A second host under which to look up the URL's target, for a request that names two.
     pub other_host: Option<&'a [u8]>,
     pub token: Option<TokenHash>,
+    /// The `User-Agent` header. Several lines are given as one, with a line feed between them.
+    pub agent: Option<&'a [u8]>,
+    /// A country or an ASN by itself. Those of the address are looked up without being given here.
+    pub geo: Option<GeoLabel>,
 }
 
 impl<'a> Subject<'a> {
@@ -46,6 +50,12 @@ impl Client {
     #[inline(always)]
     pub(super) fn bits(self) -> u128 {
         (u128::from(self.bits[1]) << 64) | u128::from(self.bits[0])
+    }
+
+    /// Whether it is one address, and not a network.
+    #[inline(always)]
+    pub(super) fn is_single(self) -> bool {
+        self.prefix_len == if self.is_v6 { 128 } else { 32 }
     }
 
     /// Whether it is a loopback, private or link-local address.

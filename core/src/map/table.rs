@@ -13,7 +13,7 @@ pub enum TableId {
     V6To64,
     V6To124,
     V6Whole,
-    /// URLs and tokens.
+    /// URLs, and every other kind of entry that is not a network.
     Digest,
     /// The inner nodes of the [trie of parameters](super::param_trie).
     ParamTrie,

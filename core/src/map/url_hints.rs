@@ -1,7 +1,8 @@
 //! Which forms of URL entry a zone has, so that a lookup skips the others.
 
-use super::format;
+use super::kinds::Kinds;
 use super::memory::Memory;
+use super::places;
 use crate::entry::{Scope, Url};
 
 /// A set of path depths. `/a/b` has depth 2.
@@ -77,35 +78,44 @@ impl UrlHints {
     /// `None` if the zone has no URLs.
     #[inline(always)]
     pub fn read(memory: &impl Memory) -> Option<Self> {
-        let any_host = memory.load(format::ANY_HOST_DEPTHS);
-        let host = memory.load(format::HOST_DEPTHS);
-        let below = memory.load(format::BELOW_DEPTHS);
+        let any_host = memory.load(places::ANY_HOST_DEPTHS);
+        let host = memory.load(places::HOST_DEPTHS);
+        let below = memory.load(places::BELOW_DEPTHS);
         (any_host | host | below != 0).then(|| Self {
             any_host: Depths(any_host),
             host: Depths(host),
             below: Depths(below),
-            below_labels: memory.load(format::BELOW_LABELS),
+            below_labels: memory.load(places::BELOW_LABELS),
         })
+    }
+
+    /// The same, but empty hints if the zone has patterns, for which a URL must be read too.
+    #[inline(always)]
+    pub fn read_with_patterns(memory: &impl Memory, kinds: Kinds) -> Option<Self> {
+        Self::read(memory).or_else(|| kinds.has_any(Kinds::PATTERNS).then(Self::default))
     }
 
     /// Makes lookups reach the place of this entry.
     pub fn add(memory: &impl Memory, url: &Url<'_>) {
         let Depths(depth) = Depths::of(url);
         if url.host.is_empty() {
-            memory.set_bits(format::ANY_HOST_DEPTHS, depth);
+            memory.set_bits(places::ANY_HOST_DEPTHS, depth);
         } else if url.scope != Scope::Below {
-            memory.set_bits(format::HOST_DEPTHS, depth);
+            memory.set_bits(places::HOST_DEPTHS, depth);
         }
         if url.scope != Scope::Host {
             let labels = url.host.split(|&byte| byte == b'.').count();
-            memory.set_bits(format::BELOW_DEPTHS, depth);
-            memory.set_bits(format::BELOW_LABELS, labels_bit(labels));
+            memory.set_bits(places::BELOW_DEPTHS, depth);
+            memory.set_bits(places::BELOW_LABELS, labels_bit(labels));
         }
     }
 
     /// Only for when neither side has a URL left.
     pub fn clear(memory: &impl Memory) {
-        for word in format::ANY_HOST_DEPTHS..=format::BELOW_LABELS {
+        if Self::read(memory).is_none() {
+            return;
+        }
+        for word in places::ANY_HOST_DEPTHS..=places::BELOW_LABELS {
             memory.store(word, 0);
         }
     }

@@ -1,4 +1,4 @@
-//! Where a URL or a token is filed. Reader and writer both derive its anchor here, and nowhere else.
+//! Where a URL is filed. Reader and writer both derive its anchor here, and nowhere else.
 //!
 //! An anchor has two parts. The quick [`UrlHash`] places it in the filter and the table, and the keyed
 //! [`UrlDigest`] decides whether a slot is its own. Both can be carried on from a shorter URL, since a
@@ -9,9 +9,9 @@ use std::hash::Hasher;
 use siphasher::sip128::{Hasher128, SipHasher24};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::format::Secrets;
+use super::secrets::Secrets;
 use super::table::{Anchor, TableId};
-use crate::entry::TokenHash;
+
 use crate::padded::{Padded, is};
 
 /// A canonical host, which may be empty, and a canonical path, end to end.
@@ -111,7 +111,7 @@ pub struct UrlDigest {
 
 impl UrlDigest {
     #[inline]
-    fn new(host_len: usize, secrets: &Secrets) -> Self {
+    pub fn new(host_len: usize, secrets: &Secrets) -> Self {
         let [key0, key1] = secrets.digest_key;
         let mut hasher = SipHasher24::new_with_keys(key0, key1);
         hasher.write_u64(host_len as u64);
@@ -119,7 +119,7 @@ impl UrlDigest {
     }
 
     #[inline]
-    fn extend(&mut self, text: &[u8]) {
+    pub fn extend(&mut self, text: &[u8]) {
         self.hasher.write(text);
         self.len += text.len();
     }
@@ -142,21 +142,6 @@ impl UrlDigest {
             key: digest >> (u128::BITS - TableId::Digest.key_bits()),
         }
     }
-}
-
-/// A token shares the URLs' table, under a variant that no URL has.
-pub const TOKEN_VARIANT: u8 = 0;
-
-#[inline]
-pub fn token_hash(token: &TokenHash, secrets: &Secrets) -> UrlHash {
-    UrlHash(xxh3_64_with_seed(token, secrets.seed))
-}
-
-#[inline]
-pub fn token_anchor(token: &TokenHash, secrets: &Secrets) -> Anchor {
-    let mut digest = UrlDigest::new(token.len(), secrets);
-    digest.extend(token);
-    digest.anchor(token_hash(token, secrets))
 }
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! What a check finds, and the rule that turns that into a verdict.
 
+use std::ops::Range;
+
 use ipnet::IpNet;
 
 use super::attributes::{Attributes, Effect, PackedAttributes};
 use super::subject::Subject;
-use crate::entry::{Entry, Params, RawUrl, RequestUrl, Url, UrlVariant};
+use crate::entry::{Agent, Entry, GeoLabel, Params, Pattern, RawUrl, RequestUrl, Url, UrlVariant};
 
 /// What a zone says of the values of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,9 +31,43 @@ pub struct Match {
 /// Which entry was found. The map has no text, so that is said in terms of the value that was looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum MatchedPart {
-    Network { prefix_len: u8 },
+    Network {
+        prefix_len: u8,
+    },
     Token,
     Url(UrlPart),
+    Geo(GeoLabel),
+    /// This stretch of the header.
+    Agent {
+        span: Span,
+        any_case: bool,
+    },
+    /// This stretch of one reading of the path.
+    Pattern {
+        span: Span,
+        reading: u8,
+        ignore_case: bool,
+    },
+}
+
+/// A range in half the usual room, which keeps a match small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    pub fn new(range: &Range<usize>) -> Self {
+        Self {
+            start: range.start as u32,
+            end: range.end as u32,
+        }
+    }
+
+    fn of(self, text: &[u8]) -> Option<&[u8]> {
+        text.get(self.start as usize..self.end as usize)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +101,22 @@ impl Match {
                 Entry::Address(net.trunc()).to_string()
             }
             MatchedPart::Token => Entry::Token(&subject.token?).to_string(),
+            MatchedPart::Geo(label) => label.to_string(),
+            MatchedPart::Agent { span, any_case } => {
+                let mut text = span.of(subject.agent?)?.to_vec();
+                if any_case {
+                    text.make_ascii_lowercase();
+                }
+                Agent::new(&text).ok()?.to_string()
+            }
+            MatchedPart::Pattern {
+                span,
+                reading,
+                ignore_case,
+            } => {
+                let url = RequestUrl::new(subject.url?, ignore_case);
+                Pattern::unchecked(span.of(url.path(reading.into()).text())?).to_string()
+            }
             MatchedPart::Url(part) if part.under_other_host => {
                 self.spell_url(part, subject.other_url()?)
             }
@@ -96,7 +148,9 @@ pub(super) struct VerdictBuilder<'a> {
     all: Option<&'a mut Vec<Match>>,
     block: Option<Match>,
     allow: Option<Match>,
-    /// The client's trust. Unlike a block or an allow, it lasts for all the values after the address.
+    /// An allow of the client's address, which also lifts the blocks of its country, ASN and agent.
+    allowed_client: Option<Match>,
+    /// The client's trust, which lifts every block.
     trust: Option<Match>,
     verdict: Verdict,
 }
@@ -112,6 +166,7 @@ impl<'a> VerdictBuilder<'a> {
             all,
             block: None,
             allow: None,
+            allowed_client: None,
             trust: None,
             verdict: Verdict::Clear,
         }
@@ -154,6 +209,22 @@ impl<'a> VerdictBuilder<'a> {
                 }
             }
         }
+    }
+
+    /// Ends the client's address.
+    #[inline(always)]
+    pub fn end_address(&mut self) {
+        self.allowed_client = self.allow.clone();
+        self.end_value();
+    }
+
+    /// Ends a value that says who the client is, and so is let through by an allow of its address.
+    #[inline(always)]
+    pub fn end_value_of_client(&mut self) {
+        if self.allow.is_none() {
+            self.allow = self.allowed_client.clone();
+        }
+        self.end_value();
     }
 
     /// Ends the current value, so that its allow cannot lift the next one's block.

@@ -2,9 +2,15 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::format::{self, FormatError, Layout};
+use super::format::{FormatError, Layout};
+use super::geo_index::position;
+use super::kinds::Kinds;
 use super::memory::Memory;
-use super::table::{Side, TableId};
+use super::places;
+use super::range_tree::tree_number;
+use super::subject::Subject;
+use super::table::TableId;
+use crate::entry::{Country, GeoLabel};
 use crate::name;
 
 /// A map that can be read while another process writes it.
@@ -22,13 +28,13 @@ impl<M: Memory> Map<M> {
         Ok(Self { memory, layout })
     }
 
-    /// Runs `read` on the current generation's side, and gives its result if that stayed current throughout.
+    /// Runs `read` on the current generation, and gives its result if that stayed current throughout.
     #[inline(always)]
-    pub(super) fn on_one_generation<T>(&self, read: impl FnOnce(Side) -> T) -> Option<T> {
+    pub(super) fn on_one_generation<T>(&self, read: impl FnOnce(u64) -> T) -> Option<T> {
         let generation = self.generation();
         // This pairs with the writer's fence before the flip: all that it staged for this side is seen.
         self.memory.fence(Acquire);
-        let result = read(Side::of(generation));
+        let result = read(generation);
         // This pairs with the writer's fence after the flip: had any read above, a filter miss too,
         // seen this side being rewritten, the generation is now seen to have moved.
         self.memory.fence(Acquire);
@@ -45,26 +51,57 @@ impl<M: Memory> Map<M> {
         hit
     }
 
+    /// The countries and the ASN under which an entry may cover the subject.
+    #[inline(always)]
+    pub(super) fn geo_labels(
+        &self,
+        subject: &Subject<'_>,
+        kinds: Kinds,
+    ) -> impl Iterator<Item = GeoLabel> + use<M> {
+        let look_up = |is_asn, wanted| {
+            let client = subject
+                .address
+                .filter(|client| client.is_single() && kinds.has_any(wanted))?;
+            self.layout.trees[tree_number(is_asn, client.is_v6)]
+                .get(&self.memory, position(client.address()))
+        };
+        let country = subject.geo.or_else(|| look_up(false, Kinds::COUNTRIES));
+        let is_in_a_country =
+            matches!(country, Some(GeoLabel::Country(country)) if country != Country::ANY);
+        let any_country = (is_in_a_country && kinds.has_any(Kinds::ANY_COUNTRY))
+            .then_some(GeoLabel::Country(Country::ANY));
+        // The narrowest comes first, since the first entry that is found decides.
+        [look_up(true, Kinds::ASN), country, any_country]
+            .into_iter()
+            .flatten()
+    }
+
+    /// Whether a check has any use for a request's `User-Agent`.
+    #[inline(always)]
+    pub fn has_agents(&self) -> bool {
+        Kinds::read(&self.memory).has_any(Kinds::AGENT)
+    }
+
     /// How many changes have been published.
     #[inline]
     pub fn generation(&self) -> u64 {
-        self.memory.load(format::GENERATION)
+        self.memory.load(places::GENERATION)
     }
 
     /// Whether a new file is taking this one's place.
     #[inline]
     pub fn is_moving(&self) -> bool {
-        self.memory.load(format::MOVING) != 0
+        self.memory.load(places::MOVING) != 0
     }
 
     /// When the updater last showed life, in Unix seconds.
     pub fn heartbeat(&self) -> u64 {
-        self.memory.load(format::HEARTBEAT)
+        self.memory.load(places::HEARTBEAT)
     }
 
     /// How many distinct entries are published.
     pub fn entries(&self) -> u64 {
-        self.memory.load(format::ENTRIES)
+        self.memory.load(places::ENTRIES)
     }
 
     /// The size of the file.

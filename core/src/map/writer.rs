@@ -5,18 +5,17 @@
 
 use std::sync::atomic::Ordering::Release;
 
-use ipnet::IpNet;
-
 use super::attributes::{Attributes, PackedAttributes};
+use super::geo_index::GeoDatabases;
+use super::kinds::Kinds;
+use super::locate::{HintsUsed, Locator, Place};
 use super::memory::Memory;
-use super::network_key::{Family, V4, V6};
 use super::plan::{self, Census, Plan};
 use super::table::{Anchor, Head, Side, TableId};
 use super::url_hints::UrlHints;
-use super::url_key::{HostAndPath, TOKEN_VARIANT, token_anchor};
 use super::view::Map;
-use super::{file, format, param_trie};
-use crate::entry::{Entry, Url};
+use super::{file, places};
+use crate::entry::Entry;
 use crate::name;
 use crate::padded::PaddedBuf;
 
@@ -33,6 +32,7 @@ pub struct MapWriter<M> {
     /// For each table, the slots that are not empty: the live and the vacated.
     used: [usize; TableId::COUNT],
     attributes_used: usize,
+    hints_used: HintsUsed,
     removals: usize,
     /// Distinct entries on the side being staged.
     entries: u64,
@@ -40,8 +40,7 @@ pub struct MapWriter<M> {
     is_new: bool,
     /// The slots that differ between the sides.
     staged: Vec<(Anchor, usize)>,
-    /// Room to put a host and a path side by side.
-    url: PaddedBuf,
+    buffer: PaddedBuf,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +72,7 @@ impl<M: Memory> MapWriter<M> {
     /// Starts a map in zeroed memory of the plan's size.
     pub fn new(memory: M, plan: Plan, generation: u64) -> Self {
         plan.layout.write(&memory);
-        memory.store(format::GENERATION, generation);
+        memory.store(places::GENERATION, generation);
         Self {
             map: Map {
                 memory,
@@ -84,11 +83,20 @@ impl<M: Memory> MapWriter<M> {
             live: Default::default(),
             used: Default::default(),
             attributes_used: 0,
+            hints_used: HintsUsed::default(),
             removals: 0,
             entries: 0,
             is_new: true,
             staged: Vec::new(),
-            url: PaddedBuf::default(),
+            buffer: PaddedBuf::default(),
+        }
+    }
+
+    /// Copies in the databases that the plan made room for. It must come before the first publication.
+    pub fn write_geo(&mut self, databases: &GeoDatabases<'_>) {
+        assert!(self.is_new, "readers rely on the databases never changing");
+        for (tree, boundaries) in self.map.layout.trees.iter().zip(databases.boundaries()) {
+            tree.write(&self.map.memory, boundaries);
         }
     }
 
@@ -110,6 +118,8 @@ impl<M: Memory> MapWriter<M> {
     /// Whether these can be staged beside all that the map holds now.
     pub fn has_room(&self, source: &str, additions: &Census) -> bool {
         let sizes = &self.map.layout.sizes;
+        let mut used = self.used;
+        used[TableId::ParamTrie as usize] = self.hints_used.trie_slots;
         let fits = |used: usize, more: usize, slots: usize| used + more <= plan::usable(slots);
         (self.sources.len() < sizes.sources || self.sources.iter().any(|name| name == source))
             && plan::entry_slots(&self.live) + plan::entry_slots(&additions.slots)
@@ -119,8 +129,13 @@ impl<M: Memory> MapWriter<M> {
                 additions.attributes(),
                 sizes.attributes,
             )
-            && (0..TableId::COUNT)
-                .all(|id| fits(self.used[id], additions.slots[id], sizes.slots[id]))
+            && (0..TableId::COUNT).all(|id| fits(used[id], additions.slots[id], sizes.slots[id]))
+            && self
+                .map
+                .layout
+                .prefixes
+                .has_room_for(self.hints_used.prefix_bits + additions.prefix_bits)
+            && self.plan.has_databases_for(additions)
     }
 
     /// Whether a rebuild would pay: the map has shrunk, or removals have left stale hints,
@@ -158,10 +173,10 @@ impl<M: Memory> MapWriter<M> {
         let generation = self.map.generation().wrapping_add(1);
         // A reader that sees the new generation sees everything staged for it.
         memory.fence(Release);
-        memory.store(format::GENERATION, generation);
+        memory.store(places::GENERATION, generation);
         // A reader that sees any store from here on also sees the new generation, and tries again.
         memory.fence(Release);
-        memory.store(format::ENTRIES, self.entries);
+        memory.store(places::ENTRIES, self.entries);
         self.is_new = false;
         self.copy_to_unread_side();
     }
@@ -174,7 +189,7 @@ impl<M: Memory> MapWriter<M> {
 
     /// Shows readers that the updater is alive.
     pub fn set_heartbeat(&self, now: u64) {
-        self.map.memory.store(format::HEARTBEAT, now);
+        self.map.memory.store(places::HEARTBEAT, now);
     }
 
     /// Tells readers to look for a new file at the map's path.
@@ -198,10 +213,11 @@ impl<M: Memory> MapWriter<M> {
                 self.free_slot(anchor, *slot, head);
             }
         }
-        // These are the only hints that are ever taken back. No reader of this generation has a URL
-        // to find, and one of an earlier generation will start again.
-        if self.live[TableId::Digest as usize] == 0 && UrlHints::read(&self.map.memory).is_some() {
+        // These are the only hints that are ever taken back. No reader of this generation has anything
+        // but networks to find, and one of an earlier generation will start again.
+        if self.live[TableId::Digest as usize] == 0 {
             UrlHints::clear(&self.map.memory);
+            Kinds::clear(&self.map.memory);
         }
     }
 
@@ -313,71 +329,12 @@ impl<M: Memory> MapWriter<M> {
         self.entries -= u64::from(existing.entry_slots == 1);
         Some(slot)
     }
-
-    /// Finds an entry's anchor and variant. For an insertion it also sets the hints that lead a lookup
-    /// there. A stale hint costs a probe and no more, so a removal leaves them.
-    #[inline]
-    fn locate(&mut self, entry: &Entry<'_>, operation: Operation) -> (Anchor, u8) {
-        match entry {
-            Entry::Address(IpNet::V4(net)) => {
-                self.locate_network(V4(net.addr().to_bits()), net.prefix_len(), operation)
-            }
-            Entry::Address(IpNet::V6(net)) => {
-                self.locate_network(V6(net.addr().to_bits()), net.prefix_len(), operation)
-            }
-            Entry::Url(url) => (self.locate_url(url, operation), url.variant()),
-            Entry::Token(token) => (token_anchor(token, &self.map.layout.secrets), TOKEN_VARIANT),
-        }
-    }
-
-    #[inline]
-    fn locate_network<A: Family>(&self, address: A, len: u8, operation: Operation) -> (Anchor, u8) {
-        let Map { memory, layout } = &self.map;
-        let level = A::level(len);
-        if operation == Operation::Insert {
-            memory.set_bits(A::LEVELS_WORD, 1 << level);
-            address.add_hint(memory, len, level);
-        }
-        let anchor_len = A::anchor_len(level);
-        (
-            address.anchor(anchor_len, &layout.secrets),
-            address.variant(anchor_len, len),
-        )
-    }
-
-    fn locate_url(&mut self, url: &Url<'_>, operation: Operation) -> Anchor {
-        let Map { memory, layout } = &self.map;
-        if layout.ignore_case {
-            self.url.set(url.host, &url.path.to_ascii_lowercase());
-        } else {
-            self.url.set(url.host, url.path);
-        }
-        let len = url.host.len() + url.path.len();
-        let text = HostAndPath {
-            text: self.url.get(0..len),
-            host_len: url.host.len(),
-        };
-        let whole = text.prefixes(&layout.secrets).last();
-        let mut hash = whole.expect("the host is a prefix").hash;
-        let mut digest = text.digest(len, None, &layout.secrets);
-        for param in url.params() {
-            if operation == Operation::Insert && param_trie::add(memory, layout, hash, param) {
-                self.used[TableId::ParamTrie as usize] += 1;
-            }
-            hash = hash.with_param(param);
-            digest = digest.with_param(param);
-        }
-        if operation == Operation::Insert {
-            UrlHints::add(memory, url);
-        }
-        digest.anchor(hash)
-    }
 }
 
 /// Stages edits, a few behind the caller so that their cache misses overlap. Dropping it stages the last.
 ///
 /// One change edits each pair of entry and attributes at most once. Inserting what is there, or
-/// removing what is not, does nothing; but a map that ignores case cannot tell that of a URL or token.
+/// removing what is not, does nothing; but a map that ignores case can tell that only of a network.
 pub struct Loader<'a, M: Memory> {
     writer: &'a mut MapWriter<M>,
     pending: Vec<Edit>,
@@ -398,7 +355,12 @@ impl<M: Memory> Loader<'_, M> {
 
     #[inline]
     fn push(&mut self, operation: Operation, entry: &Entry<'_>, attributes: Attributes) {
-        let (anchor, variant) = self.writer.locate(entry, operation);
+        let mut locator = Locator {
+            map: &self.writer.map,
+            hints: (operation == Operation::Insert).then_some(&mut self.writer.hints_used),
+            buffer: &mut self.writer.buffer,
+        };
+        let Place { anchor, variant } = locator.locate(entry);
         self.writer.prefetch(&anchor);
         let attributes = PackedAttributes::new(attributes);
         self.pending.push(Edit {

@@ -22,6 +22,12 @@ fn the_bytes_of_a_map_change_only_with_its_version() {
         "=/admin",
         "site.example/view?id=7&k=v",
         "token:key",
+        "agent:GPTBot/1",
+        "agent:any case",
+        "**/a/.env",
+        "**/*.php",
+        "country:CN",
+        "asn:64496",
     ];
     let long = [format!("long.example/{}", "x".repeat(300))];
     let entries = [
@@ -39,7 +45,7 @@ fn the_bytes_of_a_map_change_only_with_its_version() {
         .collect();
     assert_eq!(
         (VERSION, xxh3_64(&bytes)),
-        (3, 0x33a2_5a05_3faa_aa2b),
+        (3, 0x80c2_ce84_0efc_2eb5),
         "raise the version if a reader would notice the change"
     );
 }

@@ -11,7 +11,11 @@ use itertools::Itertools;
 
 use crate::support::{BLOCK, Words, build, build_in, check, plan, seeds, subject, with, zeroed};
 
-const ENTRIES: [&str; 6] = [
+const ENTRIES: [&str; 10] = [
+    "**/c/.env",
+    "**/*.php",
+    "agent:Some bot",
+    "country:*",
     "203.0.113.7",
     "198.51.0.0/17",
     "2001:db8::/33",
@@ -49,14 +53,19 @@ fn any_bytes_behind_the_header_give_an_answer_in_bounded_steps() {
                 words.store(at, garbage[if seed % 4 == 0 { 1 } else { rng.usize(..3) }]);
             }
         }
-        for subject in REQUESTS.map(subject) {
+        for mut subject in REQUESTS.map(subject) {
+            subject.agent = Some(b"Some Bot/1.0 (compatible)");
             loads.set(0);
             let outcome = map.explain(&subject, 0, &mut Scratch::default());
             // The budget is about 140,000 steps, and a step loads at most a head, a tail and attributes.
             assert!(loads.get() < 700_000, "seed {seed}: {} loads", loads.get());
             for found in outcome.map(|(_, matches)| matches).unwrap_or_default() {
                 let text = found.entry(&subject) + &map.source_name(found.attributes().source);
-                assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text:?}");
+                assert!(
+                    text.bytes()
+                        .all(|byte| byte.is_ascii_graphic() || byte == b' '),
+                    "{text:?}"
+                );
                 matches_seen += 1;
             }
         }
@@ -78,7 +87,7 @@ fn each_kind_of_wrong_header_has_its_own_error() {
         Some(FormatError::Newer(VERSION + 1))
     );
     assert_eq!(damaged(1, |_| 1), Some(FormatError::Older(1)));
-    for at in 2..16 {
+    for at in (2..16).chain(34..39) {
         assert_eq!(
             (damaged(at, |word| word ^ 1), damaged(at, |_| u64::MAX)),
             (Some(FormatError::Damaged), Some(FormatError::Damaged))

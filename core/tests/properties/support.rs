@@ -126,6 +126,22 @@ pub fn check(
     map.check(&subject(request), 0, &mut Scratch::default(), probes)
 }
 
+/// The spellings of all live entries that cover the subject, in order; and the verdict, which the quick
+/// way and the exact one must agree on.
+pub fn matches(
+    map: &Map<impl Memory>,
+    subject: &Subject<'_>,
+    scratch: &mut Scratch,
+) -> (Vec<String>, Verdict) {
+    let quick = map.check(subject, 0, scratch, &mut Probes::default());
+    let (verdict, all) = map.explain(subject, 0, scratch).unwrap();
+    assert_eq!(quick.unwrap(), verdict);
+    let mut spellings = Vec::from_iter(all.iter().map(|found| found.entry(subject)));
+    spellings.sort();
+    spellings.dedup();
+    (spellings, verdict)
+}
+
 pub fn is_blocked(map: &Map<impl Memory>, request: &str) -> bool {
     let verdict = check(map, request, &mut Probes::default());
     matches!(verdict.unwrap(), Verdict::Blocked(_))

@@ -138,6 +138,25 @@ impl<'r> Request<'r> {
         Some(unsafe { &raw mut (*(*self.get().main).variables.add(index)).data })
     }
 
+    /// nginx points only to the first `User-Agent`, and a client may send several.
+    #[inline(always)]
+    fn user_agent_lines(self) -> impl Iterator<Item = &'r [u8]> {
+        const NAME: &[u8] = b"user-agent";
+        // SAFETY: the list is of header lines, which last as long as the request and do not change while a
+        // check runs.
+        unsafe {
+            let first_part = &(*self.raw).headers_in.headers.part;
+            let parts = std::iter::successors(Some(first_part), |part| part.next.as_ref());
+            // A request that nginx could not parse has no list.
+            let lines = parts.filter(|part| part.nelts > 0).flat_map(|part| {
+                std::slice::from_raw_parts(part.elts.cast::<ngx_table_elt_t>(), part.nelts)
+            });
+            lines
+                .filter(|line| line.hash != 0 && bytes(line.key).eq_ignore_ascii_case(NAME))
+                .map(|line| bytes(line.value))
+        }
+    }
+
     #[cold]
     fn host_line_unless(self, line: ngx_str_t, host: ngx_str_t) -> Option<&'r [u8]> {
         // SAFETY: both strings last as long as the request.
@@ -211,6 +230,17 @@ impl<'r> Exchange<'r> for Request<'r> {
             return None;
         }
         self.host_line_unless(line, headers.server)
+    }
+
+    #[inline(never)]
+    fn agent(self) -> Result<Option<&'r [u8]>, NoMemory> {
+        let mut lines = self.user_agent_lines();
+        let first = lines.next();
+        let Some(second) = lines.next() else {
+            return Ok(first);
+        };
+        let all: Vec<_> = first.into_iter().chain([second]).chain(lines).collect();
+        Ok(Some(self.keep(all.join(&b'\n'))?))
     }
 
     #[inline(always)]

@@ -202,6 +202,10 @@ impl<'r> Exchange<'r> for Session<'r> {
         None
     }
 
+    fn agent(self) -> Result<Option<&'r [u8]>, NoMemory> {
+        Ok(None)
+    }
+
     fn now(self) -> u64 {
         ngx_time() as u64
     }
