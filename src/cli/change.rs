@@ -52,6 +52,9 @@ pub fn add(target: &Target, args: &Add, out: &mut impl Write) -> Result<()> {
     if let Some(zone) = target.config.zones.get(&target.zone) {
         options.max_entries = zone.max_entries;
     }
+    for spelling in &args.selection.entries {
+        Parsed::check_for_typo(spelling.as_bytes())?;
+    }
     let selected = select(&args.selection, &options)?;
     if action == Action::Trust {
         for entry in selected.entries() {

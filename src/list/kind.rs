@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use bloom_blocklist_core::entry::{Entry, Parsed, Url};
+use bloom_blocklist_core::entry::{Entry, GeoLabel, Parsed, Url};
 use bloom_blocklist_core::escape::quote;
 
 /// Ends the message about a list that was not understood, since such lists are the usual reason.
@@ -19,10 +19,21 @@ pub enum Kind {
     /// A path on any host.
     Path,
     Token,
+    Agent,
+    Asn,
+    Country,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 4] = [Self::Address, Self::Url, Self::Path, Self::Token];
+    pub(super) const ALL: [Self; 7] = [
+        Self::Address,
+        Self::Url,
+        Self::Path,
+        Self::Token,
+        Self::Agent,
+        Self::Asn,
+        Self::Country,
+    ];
 
     #[inline]
     pub(crate) fn of(entry: &Entry<'_>) -> Self {
@@ -30,6 +41,9 @@ impl Kind {
             Entry::Address(_) => Self::Address,
             Entry::Url(url) => Self::of_url(url),
             Entry::Token(_) => Self::Token,
+            Entry::Geo(label) => Self::of_label(*label),
+            Entry::Agent(_) => Self::Agent,
+            Entry::Pattern(_) => Self::Path,
         }
     }
 
@@ -39,6 +53,9 @@ impl Kind {
             Parsed::Network(_) | Parsed::Range(_) => Self::Address,
             Parsed::Url(url) => Self::of_url(&url.as_url()),
             Parsed::Token(_) => Self::Token,
+            Parsed::Geo(label) => Self::of_label(*label),
+            Parsed::Agent(_) => Self::Agent,
+            Parsed::Pattern(_) => Self::Path,
         }
     }
 
@@ -51,12 +68,22 @@ impl Kind {
         }
     }
 
+    fn of_label(label: GeoLabel) -> Self {
+        match label {
+            GeoLabel::Country(_) => Self::Country,
+            GeoLabel::Asn(_) => Self::Asn,
+        }
+    }
+
     fn as_str(self) -> &'static str {
         match self {
             Self::Address => "address",
             Self::Url => "url",
             Self::Path => "path",
             Self::Token => "token",
+            Self::Agent => "agent",
+            Self::Asn => "asn",
+            Self::Country => "country",
         }
     }
 }

@@ -5,6 +5,7 @@ mod configuration;
 mod cost;
 mod directives;
 mod injected_faults;
+mod kinds;
 mod maps;
 mod other_modules;
 mod paths;

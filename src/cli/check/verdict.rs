@@ -140,6 +140,17 @@ fn subjects<'a>(text: &'a [u8], parsed: Option<&Parsed>) -> Result<Vec<Subject<'
             token: Some(*hash),
             ..Subject::default()
         }],
+        Some(Parsed::Geo(label)) => vec![Subject {
+            geo: Some(*label),
+            ..Subject::default()
+        }],
+        Some(Parsed::Agent(_)) => vec![Subject {
+            agent: text.trim_ascii().get("agent:".len()..),
+            ..Subject::default()
+        }],
+        Some(Parsed::Pattern(_)) => {
+            anyhow::bail!("a pattern is no request; check a path that it should match")
+        }
         Some(Parsed::Url(_)) | None => {
             let url = text.trim_ascii();
             let url = url.strip_prefix(b"=").unwrap_or(url);
