@@ -109,6 +109,8 @@ pub(super) fn create<T: FromClientConfigAndContext<Callbacks>>(
     let mut settings = ClientConfig::new();
     settings
         .set("client.id", "bloom-blocklist")
+        // librdkafka also waits half of this between the bootstrap connection and the next.
+        .set("reconnect.backoff.ms", "20")
         .set("reconnect.backoff.max.ms", "2000")
         .set("socket.keepalive.enable", "true");
     for &(name, value) in defaults {
