@@ -41,8 +41,9 @@ lint:
 	@scripts/install-deps build nginx lint
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
-	NGINX_BUILD_DIR="$${NGINX_BUILD_DIR:-$$(scripts/nginx-headers)}" $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	NGINX_BUILD_DIR="$${NGINX_BUILD_DIR:-$$(scripts/nginx-headers)}" $(CARGO) clippy --locked --workspace --all-targets --features ngx-http-bloom-blocklist-module/fault-injection -- -D warnings
 	$(CARGO) clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+	scripts/cargo-deny --locked --workspace check bans licenses sources
 	shellcheck .ci/run nginx/config nginx/config.make debian/*.post* $$(grep -rl '^#!/usr/bin/env bash' scripts)
 
 test-tools:
