@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+mod pending;
 mod sorted;
 
 pub use batch::Batch;

@@ -104,12 +104,7 @@ impl Batch {
         sort(bytes, items, |_, _| Ordering::Equal);
         items.dedup_by(|a, b| a.prefix == b.prefix && a.cmp_rest(b, bytes).is_eq());
         for item in items.drain(..) {
-            // The prefix holds all of an IPv4 key, which spares a cache miss.
-            if item.is_all_prefix() {
-                visit(&item.prefix.to_be_bytes()[..item.key_len as usize]);
-            } else {
-                visit(item.key(bytes));
-            }
+            visit(item.key(bytes));
         }
         bytes.clear();
     }

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use bloom_blocklist_core::entry::Parsed;
 
-use super::batch::{Batch, compare_keys};
+use super::batch::compare_keys;
+use super::pending::Pending;
 use super::sorted::EntrySet;
 
 /// The unsorted entries may take this much memory however small the set is,
@@ -28,7 +29,7 @@ pub struct EntrySetBuilder {
     set: EntrySet,
     count: u64,
     /// The entries that came since the last merge into `set`.
-    pending: Batch,
+    pending: Pending,
     /// The next merge is due when `pending` reaches either of these.
     merge_at_bytes: usize,
     merge_at_entries: u64,
@@ -48,7 +49,7 @@ impl EntrySetBuilder {
         Self {
             set: EntrySet::default(),
             count: 0,
-            pending: Batch::default(),
+            pending: Pending::default(),
             merge_at_bytes: MIN_PENDING_BYTES,
             merge_at_entries: max_entries.saturating_add(MIN_PENDING_ENTRIES),
             max_entries,
@@ -59,7 +60,7 @@ impl EntrySetBuilder {
     /// Adds an entry, or a range's networks, whatever the budget.
     #[inline]
     pub fn add(&mut self, parsed: &Parsed) {
-        parsed.for_each(|entry| self.pending.push_entry(entry));
+        parsed.for_each(|entry| self.pending.push(entry));
         if self.pending.size() >= self.merge_at_bytes
             || self.pending.len() as u64 >= self.merge_at_entries
         {
@@ -99,7 +100,7 @@ impl EntrySetBuilder {
     #[inline(never)]
     fn merge(&mut self) {
         let old = std::mem::take(&mut self.set);
-        let new_bytes = self.pending.content_len() + self.pending.len() * size_of::<u16>();
+        let new_bytes = self.pending.size_in_set();
         let mut merged = EntrySet::with_capacity(old.as_bytes().len() + new_bytes);
         let mut old_keys = old.keys();
         let mut next_old = old_keys.next();
@@ -146,8 +147,10 @@ mod tests {
         let mut model = BTreeSet::new();
         for _ in 0..200_000 {
             let number = random.u32(..40_000);
-            let parsed = match number % 3 {
+            let parsed = match number % 4 {
                 0 => address(number),
+                3 => Parsed::new(format!("0.0.{}.0/{}", number % 256, number % 33).as_bytes())
+                    .unwrap(),
                 1 => Parsed::new(format!("2001:db8::{number:x}").as_bytes()).unwrap(),
                 _ => Parsed::new(format!("example.com/kits/{number}").as_bytes()).unwrap(),
             };
