@@ -22,11 +22,16 @@ pub struct Agent<'a>(&'a str);
 impl<'a> Agent<'a> {
     pub(crate) fn new(text: &'a [u8]) -> Result<Self, Cause> {
         let text = str::from_utf8(text).or(Err(Cause::AgentCharacter))?;
+        // Pasting leaves these behind, and an entry with one would silently match nothing.
+        let text = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}".contains(c));
         if text.len() > MAX_AGENT_LEN {
             return Err(Cause::LongAgent);
         }
         if text.contains(|c: char| c.is_control() || c == '"') {
             return Err(Cause::AgentCharacter);
+        }
+        if text.contains(" #") {
+            return Err(Cause::AgentComment);
         }
         if !text.contains(char::is_alphanumeric) {
             return Err(Cause::EmptyAgent);

@@ -74,6 +74,8 @@ pub enum Cause {
     LongAgent,
     #[error("an agent must be UTF-8, with no double quote or control character")]
     AgentCharacter,
+    #[error("an agent cannot have \" #\" in it, which starts a comment in a list")]
+    AgentComment,
     #[error("it is too broad ({0}); if that is meant, use --force, or set force to true")]
     TooBroad(&'static str),
 }
