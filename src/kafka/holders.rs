@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 
-use super::key::{Qualifiers, name_of};
+use super::key::{Qualifiers, name_of, spelling_in};
 use super::reader::scan;
 use super::topic::{TopicClient, TopicInfo};
 use super::update::{Rank, Timestamp, Update, for_each_update};
@@ -94,9 +94,8 @@ impl<'a> Wanted<'a> {
 
     /// Whether the key spells one of the entries, whatever it holds.
     fn is_spelled_by(&self, key: &[u8]) -> bool {
-        let spelling = Qualifiers::split(key).map_or(key, |(name, _)| name.as_bytes());
         let mut found = false;
-        if let Ok(parsed) = Parsed::new(spelling) {
+        if let Ok(parsed) = Parsed::new(&spelling_in(key)) {
             parsed.for_each(|entry| found |= self.0.contains(&entry.to_key()[..]));
         }
         found

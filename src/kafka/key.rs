@@ -4,6 +4,7 @@
 //! must not replace each other gets keys of its own: each action, each source and each time to
 //! live. Of two records with one time to live the later ends later, so it may replace the other.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use bloom_blocklist_core::entry::{Entry, hash_token};
@@ -14,6 +15,7 @@ use crate::model::Action;
 /// A longer spelling is abbreviated, so that a key stays short enough for hosts to store it whole.
 const MAX_NAME_LEN: usize = 128;
 const ABBREVIATED_LEN: usize = 48;
+const AGENT: &str = "agent:";
 
 /// What follows the entry's name in a qualified key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,8 +51,14 @@ impl<'a> Qualifiers<'a> {
 
     /// Splits a qualified key into the entry's name and the rest. Any other key gives `None`.
     pub fn split(key: &'a [u8]) -> Option<(&'a str, Self)> {
-        let mut words = str::from_utf8(key).ok()?.split(' ');
-        let entry_name = words.next()?;
+        let key = str::from_utf8(key).ok()?;
+        let name_len = match key.strip_prefix(AGENT) {
+            // Without the quotes, `agent:Ad block` is the plain key of one agent.
+            Some(text) => AGENT.len() + text.strip_prefix('"')?.find('"')? + 2,
+            None => key.find(' ')?,
+        };
+        let (entry_name, rest) = key.split_at(name_len);
+        let mut words = rest.strip_prefix(' ')?.split(' ');
         let action_name = words.next()?;
         let action = Action::ALL
             .into_iter()
@@ -67,14 +75,29 @@ impl<'a> Qualifiers<'a> {
     }
 }
 
-/// The first word of an entry's qualified keys: its canonical spelling, which has no space.
+/// The start of an entry's qualified keys: its canonical spelling, which has no space. An agent's
+/// text may have one, so it stands in double quotes, which it cannot have.
 pub(crate) fn name_of(entry: &Entry<'_>) -> String {
-    let spelling = entry.to_string();
-    if spelling.len() <= MAX_NAME_LEN {
-        return spelling;
+    let mut name = entry.to_string();
+    if name.len() > MAX_NAME_LEN {
+        let hash = hex::encode(hash_token(name.as_bytes()));
+        name.truncate(name.floor_char_boundary(ABBREVIATED_LEN));
+        name = format!("{name}...{hash}");
     }
-    let hash = hex::encode(hash_token(spelling.as_bytes()));
-    format!("{}...{hash}", &spelling[..ABBREVIATED_LEN])
+    if let Entry::Agent(_) = entry {
+        name.insert(AGENT.len(), '"');
+        name.push('"');
+    }
+    name
+}
+
+/// The spelling that a key is, or that a qualified key starts with.
+pub(crate) fn spelling_in(key: &[u8]) -> Cow<'_, [u8]> {
+    match Qualifiers::split(key) {
+        Some((name, _)) if name.starts_with(AGENT) => name.replace('"', "").into_bytes().into(),
+        Some((name, _)) => name.as_bytes().into(),
+        None => key.into(),
+    }
 }
 
 /// The `--source` that a key was sent under, if any.
@@ -117,6 +140,19 @@ mod tests {
         ] {
             assert_eq!(Qualifiers::split(other.as_bytes()), None, "{other}");
         }
+    }
+
+    #[test]
+    fn an_agent_with_spaces_is_told_from_its_qualifiers() {
+        let allow = Qualifiers::permanent(Action::Allow);
+        let qualified = key("agent:Ad block", allow);
+        assert_eq!(qualified, "agent:\"Ad block\" allow");
+        assert_eq!(Qualifiers::split(qualified.as_bytes()).unwrap().1, allow);
+        assert_eq!(*spelling_in(qualified.as_bytes()), *b"agent:Ad block");
+        assert_eq!(Qualifiers::split(b"agent:Ad block"), None);
+
+        let long = key(&format!("agent:a{}", "\u{e9} ".repeat(80)), allow);
+        assert_eq!(Qualifiers::split(long.as_bytes()).unwrap().1, allow);
     }
 
     #[test]

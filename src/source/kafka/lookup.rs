@@ -86,7 +86,11 @@ pub(crate) fn find_holders(zone: &Zone, query: &HolderQuery) -> Result<Option<Ve
                 keys.insert(key.to_vec());
                 Ok(())
             })?;
-            keys.insert(name.into_bytes());
+            keys.insert(match entry {
+                // Only the qualified keys of an agent have quotes.
+                Entry::Agent(_) => entry.to_string().into_bytes(),
+                _ => name.into_bytes(),
+            });
         }
     }
     if keys.is_empty() {
