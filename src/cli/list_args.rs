@@ -15,7 +15,8 @@ pub struct ListArgs {
     /// variable of an nginx geo or map block
     #[arg(long)]
     pub column: Option<Column>,
-    /// Take only these kinds of entry from the file: address, url, path or token
+    /// Take only these kinds of entry from the file: address, url, path, token, agent, asn or
+    /// country. A list of bare agents, ASNs or countries needs it
     #[arg(long, value_delimiter = ',')]
     pub kind: Vec<Kind>,
     /// Let the file block private and loopback clients too

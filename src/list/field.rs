@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bloom_blocklist_core::entry::{Parsed, quick_network, token_text};
 
+use super::bare::{is_agent, is_short_asn};
 use super::text::trim;
 
 /// Words in the name of a field that holds a prefix length or a netmask.
@@ -59,7 +60,10 @@ const DEFANGED: [(&str, &str); 5] = [
 /// A field less its spaces and quotes, and no longer defanged.
 pub(super) fn clean(field: &[u8]) -> Cow<'_, [u8]> {
     let field = unquote(field);
-    if memchr::memchr3(b'[', b'(', b'{', field).is_none() || token_text(field).is_some() {
+    if memchr::memchr3(b'[', b'(', b'{', field).is_none()
+        || token_text(field).is_some()
+        || is_agent(field)
+    {
         return field.into();
     }
     match str::from_utf8(field) {
@@ -90,8 +94,10 @@ fn refang(text: &str) -> String {
     host.replace("(.)", ".").replace("{.}", ".") + path
 }
 
+/// The entry in a field that is being sought. `AS64496` is none, as it may describe the real one.
 pub(super) fn parse_field(field: &[u8]) -> Option<Parsed> {
-    Parsed::new(&clean(field)).ok()
+    let field = clean(field);
+    Parsed::new(&field).ok().filter(|_| !is_short_asn(&field))
 }
 
 /// Whether the field is an address, a network or a range.
@@ -103,10 +109,13 @@ pub(super) fn is_address(field: &[u8]) -> bool {
             || parse_field(field).is_some_and(|parsed| parsed.is_address()))
 }
 
-/// Whether the field is a host, a URL or a path.
+/// Whether the field is a host, a URL, a path or a pattern.
 pub(super) fn is_url(field: &[u8]) -> bool {
     field.iter().any(|byte| b"./[".contains(byte))
-        && matches!(parse_field(field), Some(Parsed::Url(_)))
+        && matches!(
+            parse_field(field),
+            Some(Parsed::Url(_) | Parsed::Pattern(_))
+        )
 }
 
 /// Compares in any ASCII case.

@@ -1,5 +1,6 @@
 //! JSON and JSON Lines: MISP's events, STIX's bundles, and documents of any other shape.
 
+mod agent_keys;
 mod dialect;
 mod fields;
 mod misp;
@@ -12,15 +13,17 @@ mod walk;
 use std::cell::Cell;
 use std::io::{self, BufReader, Read};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bloom_blocklist_core::escape::printable;
-use serde::de::{DeserializeSeed, IgnoredAny};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny};
 
-use super::kind::UNSUPPORTED_KINDS_HINT;
+use super::kind::KIND_HINT;
 use super::output::{LineFormat, Output};
 use super::pairs::is_half_or_more;
 use super::summary::Cause;
 use super::text::is_comment;
+use agent_keys::AgentKeys;
+pub(super) use agent_keys::has_agent_keys;
 pub(super) use dialect::Dialect;
 use pending::Pending;
 use stix::Indicators;
@@ -67,17 +70,10 @@ pub(super) fn read_document(
     out: &mut Output<'_>,
 ) -> Result<()> {
     let bytes_in_value = Cell::new(0);
-    let json = serde_json::Deserializer::from_reader(BufReader::new(ValueLimit {
-        input,
-        bytes_in_value: &bytes_in_value,
-    }));
+    let json = parser(input, &bytes_in_value);
     let mut indicators = Indicators::default();
     let Found { mut pending, shape } =
-        match walk(json, dialect, &mut indicators, &bytes_in_value, out)? {
-            Ok(found) => found,
-            Err(error) if error.is_io() => return Err(io::Error::from(error).into()),
-            Err(error) => bail!("bad JSON: {}", printable(&error.to_string())),
-        };
+        walk(json, dialect, &mut indicators, &bytes_in_value, out)?.map_err(describe)?;
     if let Some(key) = &shape.complaint {
         // Some APIs put a "message" beside their rows when all is well.
         ensure!(
@@ -88,12 +84,42 @@ pub(super) fn read_document(
     let is_empty_list = !shape.has_filled_list && (shape.says_no_rows || !shape.has_values);
     ensure!(
         dialect != Dialect::Any || !pending.is_unused() || is_empty_list,
-        "no addresses were found in the JSON; set column to the key that has the entries; \
-         {UNSUPPORTED_KINDS_HINT}"
+        "no entries were found in the JSON; set column to the key that has the entries; \
+         {KIND_HINT}"
     );
     pending.send_all(out);
     indicators.finish(out);
     Ok(())
+}
+
+/// Reads a list that is one JSON object, with an agent for each key.
+pub(super) fn read_agent_keys(input: impl Read, out: &mut Output<'_>) -> Result<()> {
+    let bytes_in_value = Cell::new(0);
+    let mut json = parser(input, &bytes_in_value);
+    let read = json.deserialize_map(AgentKeys {
+        out,
+        bytes_in_value: &bytes_in_value,
+    });
+    out.check()?;
+    read.and_then(|()| json.end()).map_err(describe)
+}
+
+fn parser(
+    input: impl Read,
+    bytes_in_value: &Cell<usize>,
+) -> serde_json::Deserializer<serde_json::de::IoRead<impl Read>> {
+    serde_json::Deserializer::from_reader(BufReader::new(ValueLimit {
+        input,
+        bytes_in_value,
+    }))
+}
+
+fn describe(error: serde_json::Error) -> anyhow::Error {
+    if error.is_io() {
+        io::Error::from(error).into()
+    } else {
+        anyhow!("bad JSON: {}", printable(&error.to_string()))
+    }
 }
 
 /// Fails when too much is read without the walk coming to a new value.
@@ -140,7 +166,7 @@ impl LineFormat for LineReader {
             Ok(mut found) if !found.pending.is_unused() => found.pending.send_all(out),
             Ok(found) if found.shape.says_no_rows || self.dialect != Dialect::Any => {}
             Ok(_) => {
-                let cause = "it has no address; set column to the key that has the entries";
+                let cause = "it has no entry; set column to the key that has the entries";
                 out.skip(line, Cause::Unread(cause));
             }
             Err(_) => out.skip(line, Cause::Unread("it is not valid JSON")),

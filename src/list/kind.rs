@@ -7,8 +7,8 @@ use bloom_blocklist_core::entry::{Entry, GeoLabel, Parsed, Url};
 use bloom_blocklist_core::escape::quote;
 
 /// Ends the message about a list that was not understood, since such lists are the usual reason.
-pub(super) const UNSUPPORTED_KINDS_HINT: &str = "a list of user agents, ASNs or countries cannot \
-    be read, as kind can only be address, url, path or token";
+pub(super) const KIND_HINT: &str =
+    "for a list of user agents, ASNs or countries, set kind to \"agent\", \"asn\" or \"country\"";
 
 /// What an entry applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Kind {
     Address,
     /// A host, with or without a path.
     Url,
-    /// A path on any host.
+    /// A path on any host, or a pattern.
     Path,
     Token,
     Agent,
@@ -102,12 +102,9 @@ impl FromStr for Kind {
         if let Some(kind) = Self::ALL.into_iter().find(|kind| kind.as_str() == name) {
             return Ok(kind);
         }
-        let fault = match name.as_str() {
-            "agent" | "asn" | "country" => format!("this version has no entries of kind {name}"),
-            _ => format!("there is no kind {}", quote(text.as_bytes())),
-        };
         Err(format!(
-            "{fault}; the kinds are address, url, path and token"
+            "there is no kind {}; the kinds are address, url, path, token, agent, asn and country",
+            quote(text.as_bytes())
         ))
     }
 }

@@ -1,5 +1,7 @@
 //! nginx's own lists: `deny` lines, a `geo` block or a file that one includes, and a `map` block.
 
+mod agents;
+mod literal;
 mod map;
 mod syntax;
 mod value;
@@ -9,10 +11,12 @@ use bloom_blocklist_core::escape::quote;
 
 use super::exceptions::{FirstMatch, MostSpecific};
 use super::field::{has_word, is_address, is_any_of, unquote};
+use super::kind::Kind;
 use super::marks::Mark;
 use super::options::Options;
 use super::output::{LineFormat, Output};
 use super::summary::Cause;
+use agents::AgentKeys;
 use map::Subject;
 use syntax::tokens;
 pub(super) use syntax::{is_statement, opens_block};
@@ -30,7 +34,7 @@ const SETTINGS: &[&str] = &[
     "proxy_recursive",
 ];
 
-/// Which lines the user has asked for, with `column`.
+/// Which lines the user has asked for, with `column` or `kind`.
 #[derive(PartialEq)]
 enum Selection {
     /// The `deny` lines and the only `geo` block, where that leaves no doubt.
@@ -39,6 +43,8 @@ enum Selection {
     AccessRules,
     /// The `geo` or `map` block that sets this variable, which is written without its `$`.
     Variable(String),
+    /// The only `map` of this subject that has keys.
+    MapOf(Subject),
 }
 
 enum BlockKind {
@@ -61,6 +67,9 @@ struct Block {
     access: FirstMatch,
     /// The lines of a `geo`, once there is one.
     geo: Option<MostSpecific>,
+    agents: AgentKeys,
+    /// Whether a line of this `geo` or `map` has been read.
+    has_keys: bool,
 }
 
 impl Block {
@@ -71,6 +80,8 @@ impl Block {
             default: None,
             access: FirstMatch::default(),
             geo: None,
+            agents: AgentKeys::default(),
+            has_keys: false,
         }
     }
 
@@ -96,6 +107,7 @@ impl Block {
         if let Some(geo) = self.geo {
             geo.finish(out);
         }
+        self.agents.finish(out);
         Ok(())
     }
 
@@ -113,8 +125,8 @@ pub(super) struct Reader {
     /// The first variables that blocks set, for messages.
     variables: Vec<String>,
     has_selected_block: bool,
-    /// The variable of the first `geo` that listed a network.
-    first_geo: Option<String>,
+    /// The variable of the first `geo` or `map` from which a line was read.
+    first_read: Option<String>,
 }
 
 impl LineFormat for Reader {
@@ -166,6 +178,11 @@ impl LineFormat for Reader {
                 self.variables.join(", ")
             );
         }
+        ensure!(
+            self.has_selected_block || !matches!(self.selection, Selection::MapOf(_)),
+            "it has no map of the kind that is set; set column to a variable that the file sets: {}",
+            self.variables.join(", ")
+        );
         self.file.finish(out)
     }
 }
@@ -173,6 +190,8 @@ impl LineFormat for Reader {
 impl Reader {
     pub(super) fn new(options: &Options) -> Result<Self> {
         let selection = match options.column_name()? {
+            None if options.kinds == [Kind::Agent] => Selection::MapOf(Subject::Agent),
+            None if options.kinds == [Kind::Url] => Selection::MapOf(Subject::Referrer),
             None => Selection::Unstated,
             Some("deny" | "allow") => Selection::AccessRules,
             Some(name) => Selection::Variable(name.trim_start_matches('$').to_owned()),
@@ -184,7 +203,7 @@ impl Reader {
             opener: Vec::new(),
             variables: Vec::new(),
             has_selected_block: false,
-            first_geo: None,
+            first_read: None,
         })
     }
 
@@ -228,9 +247,17 @@ impl Reader {
                     BlockKind::Map(Subject::of(words[1])?)
                 }
             }
-            Selection::Variable(_) | Selection::AccessRules => BlockKind::Ignored(None),
+            Selection::MapOf(subject)
+                if !is_geo && Subject::of(words[1]).ok() == Some(*subject) =>
+            {
+                self.has_selected_block = true;
+                BlockKind::Map(*subject)
+            }
+            Selection::Variable(_) | Selection::MapOf(_) | Selection::AccessRules => {
+                BlockKind::Ignored(None)
+            }
             Selection::Unstated if !is_geo => BlockKind::Ignored(Some(
-                "it is in a map block; to read one, set column to the variable that it sets",
+                "it is in a map block; to read one, set kind to \"agent\" or \"url\", or column to the variable that it sets",
             )),
             Selection::Unstated => BlockKind::Geo,
         })
@@ -250,8 +277,16 @@ impl Reader {
             |cause, out: &mut Output<'_>| out.skip(&words.join(&b' '), Cause::Unwanted(cause));
         match (&block.kind, words) {
             (BlockKind::Ignored(None), _) => {}
+            // A file that a map includes has keys, and no block around them.
+            (BlockKind::General, [key, value])
+                if *selection == Selection::MapOf(Subject::Agent)
+                    && unquote(key).starts_with(b"~") =>
+            {
+                self.has_selected_block = true;
+                self.map_line(Subject::Agent, key, value, out)?;
+            }
             (BlockKind::General | BlockKind::Location, _)
-                if matches!(selection, Selection::Variable(_)) => {}
+                if matches!(selection, Selection::Variable(_) | Selection::MapOf(_)) => {}
             _ if is_any_of(name, SETTINGS) => {}
             (_, [_, value]) if is_any_of(name, &["default"]) => {
                 block.default = Some(unquote(value).to_vec());
@@ -263,10 +298,7 @@ impl Reader {
                 );
             }
             (BlockKind::Ignored(Some(cause)), _) => skip(cause, out),
-            (BlockKind::Map(_), [key, value]) if block.is_exception(value, out) => {
-                out.skip_marked(key, Mark::Contrary);
-            }
-            (BlockKind::Map(subject), [key, _]) => subject.read_key(key, out),
+            (&BlockKind::Map(subject), [key, value]) => self.map_line(subject, key, value, out)?,
             (_, [_, client]) if is_any_of(name, &["deny", "allow"]) => {
                 self.access_rule(name, client, out)?;
             }
@@ -309,17 +341,42 @@ impl Reader {
         Ok(())
     }
 
+    fn map_line(
+        &mut self,
+        subject: Subject,
+        key: &[u8],
+        value: &[u8],
+        out: &mut Output<'_>,
+    ) -> Result<()> {
+        if self.block().is_exception(value, out) {
+            out.skip_marked(key, Mark::Contrary);
+            return Ok(());
+        }
+        if matches!(self.selection, Selection::MapOf(_)) {
+            self.ensure_only_block("map")?;
+            self.ensure_name_agrees("map", out)?;
+            let is_level = unquote(value).iter().all(u8::is_ascii_digit);
+            ensure!(
+                is_level || says_yes(value, out),
+                "line {}: the map's value {} is neither a yes nor a no; set column to the map's \
+                 variable to take every key whose value is not 0, empty or the default",
+                out.line,
+                quote(value)
+            );
+        }
+        if subject == Subject::Agent {
+            self.block().agents.add(key, value, out);
+        } else {
+            subject.read_key(key, out);
+        }
+        Ok(())
+    }
+
     fn geo_line(&mut self, network: &[u8], value: &[u8], out: &mut Output<'_>) -> Result<()> {
         if self.selection == Selection::Unstated {
-            self.ensure_only_geo()?;
+            self.ensure_only_block("geo")?;
             self.ensure_yes_or_no(value, out)?;
-            let variable = &self.block().variable;
-            ensure!(
-                out.options.format.is_some()
-                    || !has_word(variable.as_bytes(), out.marks.contrary_words()),
-                "the name of its geo variable says the opposite; set column to {variable} to read \
-                 it anyway"
-            );
+            self.ensure_name_agrees("geo", out)?;
         }
         let block = self.block();
         let is_exception = block.is_exception(value, out);
@@ -333,16 +390,29 @@ impl Reader {
     }
 
     /// Two blocks may be the office and the banned, and nothing says which is which.
-    fn ensure_only_geo(&mut self) -> Result<()> {
-        let block = self.open.last().unwrap_or(&self.file);
-        if block.geo.is_none()
-            && let Some(first) = self.first_geo.replace(block.variable.clone())
+    fn ensure_only_block(&mut self, directive: &str) -> Result<()> {
+        let block = self.open.last_mut().unwrap_or(&mut self.file);
+        if !block.has_keys
+            && let Some(first) = self.first_read.replace(block.variable.clone())
         {
             bail!(
-                "it has two geo blocks, {first} and {}; set column to the variable of the one to read",
+                "it has two {directive} blocks, {first} and {}; set column to the variable of the one to read",
                 block.variable
             );
         }
+        block.has_keys = true;
+        Ok(())
+    }
+
+    /// A block that sets `$allowed` is no list of blocks.
+    fn ensure_name_agrees(&mut self, directive: &str, out: &Output<'_>) -> Result<()> {
+        let variable = &self.block().variable;
+        ensure!(
+            out.options.format.is_some()
+                || !has_word(variable.as_bytes(), out.marks.contrary_words()),
+            "the name of its {directive} variable says the opposite; set column to {variable} to \
+             read it anyway"
+        );
         Ok(())
     }
 

@@ -50,6 +50,8 @@ pub enum Format {
     #[serde(alias = "htaccess")]
     #[value(alias = "htaccess")]
     Apache,
+    /// The agents that a robots.txt shuts out
+    Robots,
 }
 
 impl fmt::Display for Format {

@@ -9,7 +9,8 @@ use indicatif::HumanCount;
 use ipnet::IpNet;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::field::clean;
+use super::bare::Bare;
+use super::field::{clean, unquote};
 use super::kind::Kind;
 use super::marks::{Mark, Marks};
 use super::networks::{Holes, touches_private};
@@ -60,6 +61,8 @@ pub(super) trait LineFormat: Sized {
 pub(super) struct Output<'a> {
     pub options: &'a Options,
     pub marks: Marks,
+    /// The kind of the values that have no prefix, in a list of such values.
+    pub bare: Option<Bare>,
     /// The number of the line being read, or zero.
     pub line: u64,
     summary: Summary,
@@ -86,6 +89,7 @@ impl<'a> Output<'a> {
         Self {
             options,
             marks: Marks::new(options),
+            bare: None,
             line: 0,
             summary: Summary::default(),
             take,
@@ -175,8 +179,15 @@ impl<'a> Output<'a> {
     }
 
     fn parse(&mut self, field: &[u8]) {
-        let text = clean(field);
-        match Parsed::new(&text) {
+        let text = match self.bare {
+            Some(_) => unquote(field).into(),
+            None => clean(field),
+        };
+        let parsed = match self.bare {
+            Some(bare) => bare.parse(&text),
+            None => Parsed::new(&text),
+        };
+        match parsed {
             Ok(parsed) => self.parsed(&text, &parsed),
             Err(error) => self.skip(&text, Cause::Entry(error.cause)),
         }

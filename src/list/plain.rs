@@ -6,6 +6,7 @@ use anyhow::Result;
 use bloom_blocklist_core::entry::{Parsed, parse_address, quick_network, token_text};
 use itertools::Itertools;
 
+use super::bare::{is_agent, is_short_asn, without_remark};
 use super::field::{clean, is_address, is_any_of, is_url, parse_field};
 use super::marks::Mark;
 use super::options::{Column, Format};
@@ -45,7 +46,9 @@ impl Reader {
 
     fn read_line(&self, line: &[u8], out: &mut Output<'_>) {
         let (first, rest) = first_field(line);
-        if let Some(Column::Number(number)) = out.options.column
+        if is_agent(line) {
+            out.entry(without_remark(line));
+        } else if let Some(Column::Number(number)) = out.options.column
             && !rest.is_empty()
         {
             read_word(line, number.get() - 1, out);
@@ -77,6 +80,10 @@ impl Reader {
             out.skip_marked(row.line, mark);
         } else if row.starts_with_address {
             self.read_addresses(row, out);
+        } else if row.may_be_about_another_entry() {
+            let cause = "the ASN may only describe what follows it; set kind to \"asn\" to take \
+                it, or column to take another field";
+            out.skip(row.line, Cause::Unread(cause));
         } else if row.may_be_one_url() {
             let cause = "the URL may go on after the space; write a space as %20, or set column to 1 \
                 if the rest is another column";
@@ -239,6 +246,11 @@ impl<'a> Row<'a> {
         self.second_address()
             .is_some_and(|second| pairs::looks_like_range(&self.entry, &second))
             && !self.further.get(1).is_some_and(is_entry)
+    }
+
+    /// Whether the line is one such as `AS64496 192.0.2.1`, where the whole ASN may not be meant.
+    fn may_be_about_another_entry(&self) -> bool {
+        is_short_asn(&self.entry) && !self.further.is_empty() && !self.has_semicolon_comment()
     }
 
     /// Whether the first field may be only the start of a URL, and so wider than what was meant:

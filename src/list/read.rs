@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::output::{Output, Repeats, Taken};
-use super::sniff::{self, Reading};
+use super::sniff::{self, Choice, Reading};
 use super::summary::{Skipped, Summary};
-use super::{adblock, apache, archive, hosts, ipset, json, nginx, plain};
+use super::{adblock, apache, archive, hosts, ipset, json, names, nginx, plain, robots};
 
 /// Streams a list, giving `take` each entry and `skip` each line that is none.
 ///
@@ -32,11 +32,12 @@ pub(super) fn read_with(
     archive::read_text(input, options.max_size, |text| {
         let mut head = Vec::new();
         text.take(sniff::HEAD_BYTES as u64).read_to_end(&mut head)?;
-        let reading = sniff::choose(&head, options)?;
+        let Choice { reading, bare } = sniff::choose(&head, options)?;
         let description = reading.to_string();
         let states_kinds = reading.states_kinds();
 
         let mut out = Output::new(options, repeats, take, skip);
+        out.bare = bare;
         read_as(reading, head.as_slice().chain(text), &mut out)?;
         let mut summary = out.finish()?;
         summary.reading = description;
@@ -50,6 +51,9 @@ fn read_as(reading: Reading, text: impl Read, out: &mut Output<'_>) -> Result<()
     match reading {
         Reading::HeaderOnly => Ok(()),
         Reading::Plain(pairs) => out.read_lines(text, plain::Reader::new(pairs)),
+        Reading::Names(bare) => out.read_lines(text, names::Reader::new(bare)),
+        Reading::Robots => out.read_lines(text, robots::Reader::default()),
+        Reading::AgentKeys => json::read_agent_keys(text, out),
         Reading::P2p => out.read_lines(text, plain::P2pReader),
         Reading::Hosts(sink) => out.read_lines(text, hosts::Reader::new(sink)),
         Reading::Adblock => out.read_lines(text, adblock::Reader::default()),

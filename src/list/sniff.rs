@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
+use super::bare::{self, Bare};
+use super::field::is_address;
 use super::json::{self, Dialect};
 use super::options::{Format, Options};
 use super::pairs::{Pairs, is_half_or_more};
 use super::text::{is_comment, starts_with_ignoring_case, trim};
-use super::{adblock, apache, hosts, ipset, nginx, plain, table};
+use super::{adblock, apache, hosts, ipset, nginx, plain, robots, table};
 
 /// How much of a list is looked at.
 pub(super) const HEAD_BYTES: usize = 256 << 10;
@@ -21,6 +23,11 @@ pub(super) enum Reading {
     /// A table with no rows.
     HeaderOnly,
     Plain(Pairs),
+    /// A bare value a line.
+    Names(Bare),
+    Robots,
+    /// A JSON object whose keys are agents.
+    AgentKeys,
     P2p,
     /// A hosts file, with the sink of its own if it has one.
     Hosts(Option<IpAddr>),
@@ -46,7 +53,9 @@ impl fmt::Display for Reading {
             Self::Table(reader) => return write!(f, "{}, {reader}", Format::Csv),
             Self::HeaderOnly => Format::Csv,
             Self::Plain(Pairs::Ranges) => Format::Ranges,
-            Self::Plain(_) => Format::List,
+            Self::Plain(_) | Self::Names(_) => Format::List,
+            Self::Robots => Format::Robots,
+            Self::AgentKeys => Format::Json,
             Self::P2p => Format::P2p,
             Self::Hosts(_) => Format::Hosts,
             Self::Adblock => Format::Adblock,
@@ -63,8 +72,15 @@ impl fmt::Display for Reading {
     }
 }
 
+/// How a list is to be read.
+pub(super) struct Choice {
+    pub reading: Reading,
+    /// The kind of its values, if they have no prefix.
+    pub bare: Option<Bare>,
+}
+
 /// Chooses how to read the list that starts with these bytes, or refuses it.
-pub(super) fn choose(bytes: &[u8], options: &Options) -> Result<Reading> {
+pub(super) fn choose(bytes: &[u8], options: &Options) -> Result<Choice> {
     ensure!(
         is_text(bytes),
         "it is not text; unpack an archive first (gzip and zip are read as they are), and save \
@@ -73,9 +89,52 @@ pub(super) fn choose(bytes: &[u8], options: &Options) -> Result<Reading> {
     let head = Head::new(bytes);
     ensure!(!head.is_web_page(), "it is a web page or XML, not a list");
 
+    let bare = match options.format {
+        Some(Format::Robots) => Some(Bare::Agent),
+        None | Some(Format::List | Format::Csv | Format::Json) => {
+            Bare::of(&options.kinds).filter(|_| !head.spells_entries())
+        }
+        Some(_) => None,
+    };
+    let reading = match bare {
+        Some(bare) => reading_of_bare(bytes, &head, bare, options)?,
+        None => reading_of_entries(bytes, &head, options)?,
+    };
+    Ok(Choice { reading, bare })
+}
+
+/// Chooses for a list of agents, ASNs or countries as their publishers write them.
+fn reading_of_bare(
+    bytes: &[u8],
+    head: &Head<'_>,
+    bare: Bare,
+    options: &Options,
+) -> Result<Reading> {
+    let format = options.format.or_else(|| head.recognise_bare(bare));
+    if let None | Some(Format::Csv) = format
+        && let Some(reader) = table::recognise_bare(&head.lines, bare, options)?
+    {
+        return Ok(Reading::Table(Box::new(reader)));
+    }
+    let may_have_agent_keys = bare == Bare::Agent && options.column.is_none();
+    Ok(match format {
+        Some(Format::Robots) => Reading::Robots,
+        Some(Format::Nginx) => Reading::Nginx,
+        Some(Format::Json) if json::is_json_lines(&head.data) => Reading::JsonLines(Dialect::Any),
+        Some(Format::Json) if may_have_agent_keys && json::has_agent_keys(bytes) => {
+            Reading::AgentKeys
+        }
+        Some(Format::Json) => Reading::Json(Dialect::Any),
+        _ => Reading::Names(bare),
+    })
+}
+
+/// Chooses for a list whose values are spelled as entries are.
+fn reading_of_entries(bytes: &[u8], head: &Head<'_>, options: &Options) -> Result<Reading> {
     let format = options.format.or_else(|| head.recognise());
     if let None | Some(Format::Csv) = format {
-        if bytes.len() < HEAD_BYTES && matches!(head.data[..], [line] if table::is_header(line)) {
+        let is_all_seen = bytes.len() < HEAD_BYTES && !head.has_agent_lines;
+        if is_all_seen && matches!(head.data[..], [line] if table::is_header(line)) {
             return Ok(Reading::HeaderOnly);
         }
         if let Some(reader) = table::recognise(&head.lines, options)? {
@@ -97,6 +156,7 @@ pub(super) fn choose(bytes: &[u8], options: &Options) -> Result<Reading> {
         None | Some(Format::List | Format::Csv) => {
             Reading::Plain(plain::recognise_pairs(&head.data))
         }
+        Some(Format::Robots) => Reading::Robots,
         Some(Format::Ranges) => Reading::Plain(Pairs::Ranges),
         Some(Format::P2p) => Reading::P2p,
         Some(Format::Hosts) => Reading::Hosts(head.shared_sink()),
@@ -121,6 +181,8 @@ struct Head<'a> {
     lines: Vec<&'a [u8]>,
     /// The first of them that are not comments.
     data: Vec<&'a [u8]>,
+    /// Whether lines such as `agent:Alpha, Beta;` were left out, as their text may look like any format.
+    has_agent_lines: bool,
 }
 
 impl<'a> Head<'a> {
@@ -134,9 +196,19 @@ impl<'a> Head<'a> {
         if last_is_cut_short {
             lines.pop();
         }
+        let first = lines.iter().find(|line| !is_comment(line));
+        let has_header = first.is_some_and(|line| table::is_header(line));
+        let has_agent_lines = !has_header && lines.iter().any(|line| bare::is_agent(line));
+        if has_agent_lines {
+            lines.retain(|line| !bare::is_agent(line));
+        }
         let data = lines.iter().copied().filter(|line| !is_comment(line));
         let data = data.take(DATA_LINES).collect();
-        Self { lines, data }
+        Self {
+            lines,
+            data,
+            has_agent_lines,
+        }
     }
 
     fn count(&self, test: impl Fn(&[u8]) -> bool) -> usize {
@@ -171,6 +243,33 @@ impl<'a> Head<'a> {
         } else {
             None
         }
+    }
+
+    /// The format of a list of bare values, unless it has one a line or is a table.
+    fn recognise_bare(&self, bare: Bare) -> Option<Format> {
+        let first = self.data.first()?;
+        let is_map_line = |line: &[u8]| nginx::is_statement(line) && line.contains(&b'~');
+        let opens_numbers = bare == Bare::Asn && first.starts_with(b"[");
+        if json::opens_json(first) || opens_numbers {
+            Some(Format::Json)
+        } else if self.has(nginx::opens_block) || self.is_mostly(is_map_line) {
+            Some(Format::Nginx)
+        } else if bare == Bare::Agent && self.has(robots::is_agent_line) {
+            Some(Format::Robots)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it is a list such as `list` prints, in which a name with no prefix is a host.
+    fn spells_entries(&self) -> bool {
+        let starts_with_address = |line: &[u8]| is_address(plain::first_field(line).0);
+        self.has_agent_lines
+            || self
+                .data
+                .first()
+                .is_some_and(|line| starts_with_address(line))
+                && self.is_mostly(starts_with_address)
     }
 
     fn is_web_page(&self) -> bool {

@@ -9,7 +9,7 @@ use bloom_blocklist_core::escape::quote;
 use indicatif::HumanCount;
 use itertools::Itertools;
 
-use super::kind::{Kind, UNSUPPORTED_KINDS_HINT};
+use super::kind::{KIND_HINT, Kind};
 
 /// Up to this many skipped lines are reported one by one, and more are summed up by cause.
 const LINES_SHOWN: usize = 20;
@@ -122,7 +122,7 @@ impl Summary {
         match self.commonest_unread() {
             Some(commonest) if self.taken > 0 && self.unread > self.understood() => bail!(
                 "it is not understood, as {} of {} lines are not entries ({}); set format to take \
-                 the others anyway; {UNSUPPORTED_KINDS_HINT}",
+                 the others anyway; {KIND_HINT}",
                 HumanCount(self.unread),
                 HumanCount(self.unread + self.understood()),
                 commonest.first
@@ -138,7 +138,7 @@ impl Summary {
         };
         if let Some(commonest) = self.commonest_unread() {
             bail!(
-                "it has no entries ({}); check format and column; {UNSUPPORTED_KINDS_HINT}",
+                "it has no entries ({}); check format and column; {KIND_HINT}",
                 commonest.first
             );
         }

@@ -10,9 +10,10 @@ use bloom_blocklist_core::entry::Parsed;
 use bloom_blocklist_core::escape::quote;
 use itertools::Itertools;
 
+use super::bare::{Bare, is_agent};
 use super::field::{FIRST_WORDS, clean, is_any_of, is_url, parse_field};
 use super::marks::{Mark, Marks, Role};
-use super::options::Options;
+use super::options::{Column, Format, Options};
 use super::output::{LineFormat, Output};
 use super::pairs::{self, is_half_or_more, is_nearly_all};
 use super::plain::first_field;
@@ -23,6 +24,8 @@ use splitter::Splitter;
 
 /// Of two delimiters that fit equally well, the later is chosen.
 const DELIMITERS: &[u8] = b"|;,\t";
+/// A header may stand below this many titles and comments.
+const MAX_LINES_ABOVE_HEADER: usize = 30;
 /// How far a quoted cell may go on over further lines.
 const MAX_OPEN_ROW_LEN: usize = 1 << 16;
 
@@ -47,6 +50,77 @@ pub(super) fn recognise(lines: &[&[u8]], options: &Options) -> Result<Option<Rea
         None => sample.recognise_column()?,
     };
     Ok(column.map(|column| Reader::new(&sample, column, options)))
+}
+
+/// Returns the reader for a table of bare values, or None to have them read one a line.
+///
+/// Nearly any text may be an agent, so only a header or the settings can tell which column has them.
+pub(super) fn recognise_bare(
+    lines: &[&[u8]],
+    bare: Bare,
+    options: &Options,
+) -> Result<Option<Reader>> {
+    let rank = |name: &[u8]| match &options.column {
+        Some(Column::Name(column)) => is_any_of(name, &[column]).then_some(0),
+        _ => bare.rank_of(name),
+    };
+    for line in lines.iter().take(MAX_LINES_ABOVE_HEADER) {
+        for &delimiter in DELIMITERS {
+            let sample = Sample::of_header(line, delimiter);
+            let ranks = sample.header.iter().map(|name| rank(name)).enumerate();
+            let best = ranks
+                .filter_map(|(column, rank)| Some((rank?, column)))
+                .min();
+            let has_data = sample.header.iter().any(|name| {
+                bare != Bare::Agent
+                    && rank(name).is_none()
+                    && name.first().is_some_and(u8::is_ascii_digit)
+            });
+            if let Some((_, named)) = best
+                && sample.width > 1
+                && !has_data
+            {
+                let column = match &options.column {
+                    Some(column) => sample.find_column(column)?,
+                    None => named,
+                };
+                let mut reader = Reader::new(&sample, column, options);
+                reader.is_above_header = !is_comment(line);
+                return Ok(Some(reader));
+            }
+        }
+    }
+    let Some(first) = lines.iter().find(|line| !is_comment(line)) else {
+        return Ok(None);
+    };
+    let samples = DELIMITERS
+        .iter()
+        .map(|&delimiter| Sample::of_header(first, delimiter));
+    let widest = samples.max_by_key(|sample| sample.width);
+    let Some(mut sample) = widest.filter(|sample| sample.width > 1) else {
+        return Ok(None);
+    };
+    let column = match &options.column {
+        Some(column) => sample.find_column(column)?,
+        None if options.format == Some(Format::Csv) => 0,
+        None => {
+            ensure!(
+                bare != Bare::Agent || !all_have(lines, sample.delimiter),
+                "every line has {:?} in it; set column to the one with the agents, or format to \
+                 \"list\" if each line is one agent",
+                char::from(sample.delimiter)
+            );
+            return Ok(None);
+        }
+    };
+    sample.header.clear();
+    Ok(Some(Reader::new(&sample, column, options)))
+}
+
+/// Whether there are several lines of data, and each has the delimiter.
+fn all_have(lines: &[&[u8]], delimiter: u8) -> bool {
+    let data = lines.iter().filter(|line| !is_comment(line)).collect_vec();
+    data.len() > 1 && data.iter().all(|line| line.contains(&delimiter))
 }
 
 /// Whether the lines, though some split into cells, are entries with further text after them.
@@ -114,6 +188,8 @@ pub(super) struct Reader {
     /// What each column says about its row, if there is a header.
     roles: Vec<Role>,
     open_row: Option<OpenRow>,
+    /// The header is yet to come, and a title above it could pass for an agent.
+    is_above_header: bool,
 }
 
 /// Names the column of entries.
@@ -135,24 +211,29 @@ impl Reader {
             splitter: Splitter::new(sample.delimiter),
             column,
             name: sample.name(column).to_vec(),
-            is_paired: may_be_paired && sample.is_paired(column),
+            is_paired: may_be_paired && !sample.rows.is_empty() && sample.is_paired(column),
             width: sample.width.max(sample.header.len()),
             roles: sample.header.iter().map(|name| marks.role(name)).collect(),
             open_row: None,
+            is_above_header: false,
         }
     }
 
     /// Reads the row that the splitter holds.
-    fn row(&self, text: &[u8], out: &mut Output<'_>) {
+    fn row(&mut self, text: &[u8], out: &mut Output<'_>) {
         let cell = self.splitter.cell(self.column);
         let is_header = !self.name.is_empty() && cell == self.name;
-        if is_header || self.splitter.cells().all(<[u8]>::is_empty) {
+        self.is_above_header &= !is_header;
+        if is_header || self.is_above_header || self.splitter.cells().all(<[u8]>::is_empty) {
             return;
         }
         if let Some(mark) = self.mark(&mut out.marks) {
             out.skip_marked(text, mark);
         } else if self.has_extra_cells() && has_path(cell) {
             let cause = "the row has more cells than the others, so its URL may be cut short; quote the URL";
+            out.skip(text, Cause::Unread(cause));
+        } else if self.has_extra_cells() && (out.bare == Some(Bare::Agent) || is_agent(cell)) {
+            let cause = "the row has more cells than the others, so its agent may be cut short; quote the agent";
             out.skip(text, Cause::Unread(cause));
         } else if cell.is_empty() {
             out.skip(
@@ -241,5 +322,9 @@ fn skip_open_row(row: &OpenRow, out: &mut Output<'_>) {
 }
 
 fn has_path(cell: &[u8]) -> bool {
-    matches!(parse_field(cell), Some(Parsed::Url(url)) if !url.as_url().path.is_empty())
+    match parse_field(cell) {
+        Some(Parsed::Url(url)) => !url.as_url().path.is_empty(),
+        Some(Parsed::Pattern(_)) => true,
+        _ => false,
+    }
 }

@@ -3,6 +3,7 @@
 mod doubts;
 mod formats;
 mod limits;
+mod names;
 mod samples;
 mod support;
 

@@ -112,7 +112,7 @@ fn a_refused_file_changes_nothing_and_names_what_overrules_it() {
         ("long.txt", "max_entries"),
         ("long.txt --max-size 100", "max_size"),
         ("prose.txt", "set format"),
-        ("prose.txt --kind asn", "no entries of kind asn"),
+        ("prose.txt --kind as", "there is no kind"),
     ] {
         assert_has(
             &site.cli(&format!("add /typed --file {args}")).error(),

@@ -5,6 +5,7 @@ use bloom_blocklist_core::entry::parse_address;
 use bloom_blocklist_core::escape::quote;
 use itertools::Itertools;
 
+use crate::list::bare::Bare;
 use crate::list::field::{
     ADDRESS_WORDS, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, has_word, is_address, parse_field,
 };
@@ -43,7 +44,9 @@ impl Fields {
     /// Keeps a field, in place of an earlier one with the same key.
     pub(super) fn set(&mut self, key: String, text: String) {
         self.0.retain(|field| field.key != key);
-        self.0.push(Field { key, text });
+        if self.0.len() < MAX_FIELDS {
+            self.0.push(Field { key, text });
+        }
     }
 
     /// Keeps a field if it may be an address or a part of one.
@@ -110,6 +113,13 @@ impl Fields {
             .iter()
             .map(|field| with_length(&field.text))
             .collect())
+    }
+
+    /// Of fields that all may hold a bare value, the text of the one whose name says so best.
+    pub(super) fn best_named(&self, bare: Bare) -> Option<String> {
+        let fields = self.0.iter();
+        let best = fields.min_by_key(|field| bare.rank_of(field.key.as_bytes()))?;
+        Some(best.text.clone())
     }
 
     /// As in `{"start": "192.0.2.1", "end": "192.0.2.9"}`.

@@ -10,6 +10,7 @@ use super::fields::Fields;
 use super::pending::Pending;
 use super::seen::Seen;
 use super::{misp, stix};
+use crate::list::bare::Bare;
 use crate::list::field::{
     ADDRESS_WORDS, LENGTH_WORDS, has_word, is_address, is_any_of, parse_field,
 };
@@ -116,10 +117,20 @@ impl<'w, 'a, 'o> Walk<'w, 'a, 'o> {
         match (self.place.key, self.document.column) {
             (None, _) => true,
             (Some(key), Some(column)) => key == column,
+            (Some(key), None) if self.document.out.bare.is_some() => self.is_bare_key(key),
             (Some(key), None) => {
                 is_address(text)
                     || has_word(key.as_bytes(), ADDRESS_WORDS) && parse_field(text).is_none()
             }
+        }
+    }
+
+    /// Whether, in a list of bare values, this is the key that has them.
+    fn is_bare_key(&self, key: &str) -> bool {
+        match (self.document.out.bare, self.document.column) {
+            (None, _) => false,
+            (Some(_), Some(column)) => key == column,
+            (Some(bare), None) => bare.is_named_by(key.as_bytes()),
         }
     }
 
@@ -128,6 +139,7 @@ impl<'w, 'a, 'o> Walk<'w, 'a, 'o> {
         self.place.key.is_none_or(|key| {
             Some(key) == self.document.column
                 || has_word(key.as_bytes(), ADDRESS_WORDS)
+                || self.is_bare_key(key)
                 || is_any_of(key.as_bytes(), ROW_KEYS)
         })
     }
@@ -246,6 +258,12 @@ impl<'w, 'a, 'o> Walk<'w, 'a, 'o> {
                 }
                 Ok(())
             }
+            Seen::Text(_) | Seen::Number(_) if self.document.out.bare.is_some() => {
+                if let Some(text) = value.as_text().filter(|_| self.is_bare_key(&key)) {
+                    fields.set(key, text.into_owned());
+                }
+                Ok(())
+            }
             Seen::Text(text) if self.document.column == Some(&key) => {
                 fields.set(key, text);
                 Ok(())
@@ -265,7 +283,10 @@ impl<'w, 'a, 'o> Walk<'w, 'a, 'o> {
     fn take_entries(&mut self, object: &Object) {
         let out = &mut *self.document.out;
         let entries = match self.document.dialect {
-            Dialect::Any => object.fields.entries(self.document.column),
+            Dialect::Any => match out.bare {
+                Some(bare) => Ok(object.fields.best_named(bare).into_iter().collect()),
+                None => object.fields.entries(self.document.column),
+            },
             Dialect::Misp => Ok(misp::entries(&object.fields, out)),
             Dialect::Stix => {
                 let mark = self.place.mark.or(object.mark);
@@ -343,6 +364,11 @@ impl<'de> Visitor<'de> for Walk<'_, '_, '_> {
             }
             match item {
                 Seen::Text(text) if self.is_listed_entry(&text) => self.push(text, None),
+                Seen::Number(asn)
+                    if self.document.out.bare == Some(Bare::Asn) && self.is_listed_entry("") =>
+                {
+                    self.push(asn.to_string(), None);
+                }
                 Seen::Text(text) if text == "benign" => list = Seen::Marked(Mark::Withdrawn),
                 _ => {}
             }
@@ -357,6 +383,7 @@ impl<'de> Visitor<'de> for Walk<'_, '_, '_> {
         let start = self.document.pending.position();
         let keys_may_be_entries = self.document.dialect == Dialect::Any
             && self.document.column.is_none()
+            && self.document.out.bare.is_none()
             && !self.place.is_ignored;
         let mut object = Object::default();
         while let Some(mut key) = members.next_key::<String>()? {

@@ -3,18 +3,20 @@
 use anyhow::{Result, bail};
 use bloom_blocklist_core::escape::quote;
 
+use super::literal::Literal;
 use crate::list::field::{is_address, unquote};
-use crate::list::kind::UNSUPPORTED_KINDS_HINT;
 use crate::list::output::Output;
 use crate::list::summary::Cause;
 
 /// What a map's keys are compared with.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Subject {
     Client,
     Path,
     Host,
     Referrer,
+    /// Its keys go to [`super::agents::AgentKeys`].
+    Agent,
 }
 
 impl Subject {
@@ -24,9 +26,9 @@ impl Subject {
             b"$uri" | b"$request_uri" | b"$document_uri" => Self::Path,
             b"$host" | b"$http_host" | b"$server_name" | b"$ssl_preread_server_name" => Self::Host,
             b"$http_referer" => Self::Referrer,
+            b"$http_user_agent" => Self::Agent,
             _ => bail!(
-                "the map is of {}, which is not an address, a path, a host or a referrer; \
-                 {UNSUPPORTED_KINDS_HINT}",
+                "the map is of {}, which is not an address, a path, a host, a referrer or a user agent",
                 quote(variable)
             ),
         })
@@ -53,6 +55,7 @@ impl Subject {
         match self {
             // A map compares text, so a network in it matches nobody.
             Self::Client => (is_address(key) && !has_slash).then(|| key.to_vec()),
+            Self::Agent => None,
             Self::Path => key.starts_with(b"/").then(|| [b"=", key].concat()),
             Self::Referrer if has_slash => (key[0] != b'/').then(|| [b"=", key].concat()),
             Self::Host | Self::Referrer => (!has_slash).then(|| spell_host(key)),
@@ -83,50 +86,5 @@ fn spell_host(name: &[u8]) -> Vec<u8> {
         [b"http://", name].concat()
     } else {
         name.to_vec()
-    }
-}
-
-/// A regular expression that is only a piece of text, such as `^/admin` or `\bevil\.example\b`.
-struct Literal {
-    text: Vec<u8>,
-    at_start: bool,
-    at_end: bool,
-}
-
-impl Literal {
-    fn parse(regex: &[u8]) -> Option<Self> {
-        let mut regex = regex.strip_prefix(b"*").unwrap_or(regex);
-        for word_boundary in [&br"(?:\b)"[..], br"\b"] {
-            regex = regex.strip_prefix(word_boundary).unwrap_or(regex);
-            regex = regex.strip_suffix(word_boundary).unwrap_or(regex);
-        }
-        let mut literal = Self {
-            text: Vec::new(),
-            at_start: false,
-            at_end: false,
-        };
-        if let Some(rest) = regex.strip_prefix(b"^") {
-            literal.at_start = true;
-            regex = rest;
-        }
-        loop {
-            match regex {
-                [] => return Some(literal),
-                [b'$'] => {
-                    literal.at_end = true;
-                    return Some(literal);
-                }
-                [b'\\', byte, rest @ ..] if byte.is_ascii_punctuation() => {
-                    literal.text.push(*byte);
-                    regex = rest;
-                }
-                // A bare dot matches any character, and so also the dot that was meant.
-                [byte, rest @ ..] if !br"\^$*+?()[]{}|".contains(byte) => {
-                    literal.text.push(*byte);
-                    regex = rest;
-                }
-                _ => return None,
-            }
-        }
     }
 }

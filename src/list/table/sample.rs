@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::splitter::Splitter;
 use crate::list::field::{
-    ADDRESS_WORDS, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, clean, has_word, is_any_of,
+    ADDRESS_WORDS, FIRST_WORDS, LAST_WORDS, LENGTH_WORDS, clean, has_word, is_any_of, parse_field,
 };
-use crate::list::kind::UNSUPPORTED_KINDS_HINT;
+use crate::list::kind::KIND_HINT;
 use crate::list::options::Column;
 use crate::list::pairs::{is_half_or_more, is_nearly_all, looks_like_range};
 use crate::list::text::is_comment;
@@ -61,7 +61,7 @@ impl Sample {
             let is_comment = is_comment(line) && line[0] != delimiter;
             splitter.split(if is_comment { &line[1..] } else { line });
             let cells: Row = splitter.cells().map(|cell| clean(cell).into()).collect();
-            let has_entry = cells.iter().any(|cell| Parsed::new(cell).is_ok());
+            let has_entry = cells.iter().any(|cell| parse_field(cell).is_some());
             // A token may have any text in it, so only a header shows that its line is a row.
             let is_its_header = |names: &Row| names.len() == cells.len() && names_entries(names);
             let may_be_row = token_text(line).is_none() || above.iter().any(is_its_header);
@@ -87,6 +87,19 @@ impl Sample {
         }
     }
 
+    /// A sample with no rows, whose header is this line.
+    pub(super) fn of_header(line: &[u8], delimiter: u8) -> Self {
+        let mut splitter = Splitter::new(delimiter);
+        splitter.split(line.strip_prefix(b"#").unwrap_or(line));
+        let header: Row = splitter.cells().map(|cell| clean(cell).into()).collect();
+        Self {
+            delimiter,
+            width: header.len(),
+            header,
+            rows: Vec::new(),
+        }
+    }
+
     /// Whether the header names a column of entries, as `id,url` and `start,end` do.
     pub(super) fn has_telling_header(&self) -> bool {
         names_entries(&self.header) || self.header.iter().any(|name| has_word(name, FIRST_WORDS))
@@ -106,7 +119,7 @@ impl Sample {
     fn is_mostly(&self, column: usize, test: impl Fn(&Parsed) -> bool) -> bool {
         let passing = self
             .cells(column)
-            .filter(|cell| Parsed::new(cell).is_ok_and(|parsed| test(&parsed)));
+            .filter(|cell| parse_field(cell).is_some_and(|parsed| test(&parsed)));
         is_half_or_more(passing.count(), self.rows.len())
     }
 
@@ -202,7 +215,7 @@ impl Sample {
         match columns[..] {
             [] => Ok(None),
             [column] if self.is_owner_of_other_kind(column) => bail!(
-                "its first column is {}, and {UNSUPPORTED_KINDS_HINT}; set column to take the \
+                "its first column is {}; {KIND_HINT}, or set column to take the \
                  names in {}",
                 quote(self.name(0)),
                 self.describe(&columns)

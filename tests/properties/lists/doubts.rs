@@ -181,7 +181,7 @@ fn a_list_of_agents_asns_or_countries_is_refused_and_points_to_kind() {
         "AS64496 alpha.example\nAS64497 beta.example\n",
         "CN\nRU\n",
     ] {
-        assert_refused(text.as_bytes(), &Options::default(), "kind can only be");
+        assert_refused(text.as_bytes(), &Options::default(), "set kind to");
     }
 }
 

@@ -172,11 +172,11 @@ server { location /login { deny 203.0.113.7; } }
         ("$bad", "/wp-admin =/xmlrpc.php"),
         ("$site", "*.a.example b.example"),
         ("$spam", ".spam-site.example"),
+        ("$bot", "agent:scraper"),
         ("deny", "203.0.113.7"),
     ] {
         assert_eq!(spelled(text, &with_column(column)).as_deref(), Ok(expected));
     }
-    assert_refused(text.as_bytes(), &with_column("$bot"), "kind");
     assert_refused(
         text.as_bytes(),
         &with_column("$typo"),
@@ -201,13 +201,7 @@ fn kinds_choose_what_is_taken_and_the_rest_is_reported() {
         assert_eq!(found.skipped.len(), skipped);
         assert!(!found.skipped.concat().contains("secret"));
     }
-    for name in ["agent", "asn", "country"] {
-        let error = name.parse::<Kind>().unwrap_err();
-        assert!(
-            error.contains(&format!("no entries of kind {name}")),
-            "{error}"
-        );
-    }
+    assert!("agents".parse::<Kind>().unwrap_err().contains("agent, asn"));
 }
 
 #[test]

@@ -56,8 +56,8 @@ fn a_download_holds_one_kind_and_keeps_to_it() {
     signal(updater.pid(), Signal::SIGHUP);
     site.await_list(&["203.0.113.7", "shop.example"]);
 
-    site.configure("", &publisher.feed("kind = 'agent'"));
-    assert_has(&site.cli("test-config").error(), "no entries of kind agent");
+    site.configure("", &publisher.feed("kind = 'agents'"));
+    assert_has(&site.cli("test-config").error(), "there is no kind");
 }
 
 #[test]
