@@ -37,7 +37,11 @@ impl Bare {
     pub(super) fn parse(self, text: &[u8]) -> Result<Parsed, EntryError> {
         let prefix: &[u8] = match self {
             _ if has_prefix(text) => b"",
-            Self::Agent => b"agent:",
+            // Pasting leaves no-break spaces, where a header has plain ones.
+            Self::Agent => match str::from_utf8(text) {
+                Ok(name) => return Parsed::agent(name.replace('\u{a0}', " ").as_bytes()),
+                Err(_) => b"agent:",
+            },
             Self::Asn => b"asn:",
             Self::Country => b"country:",
         };

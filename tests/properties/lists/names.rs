@@ -30,7 +30,7 @@ fn agents_are_read_as_published() {
         "User-Agent\n\"Alpha Bot/1.0\"\nbeta.example\n",
         "Our bots\nname,user_agent,action\na,Alpha Bot/1.0,block\nb,beta.example,\nc,Good,allow\n",
         r#"{"Alpha Bot/1.0": {"operator": "Alpha"}, "beta.example": {}}"#,
-        r#"["Alpha Bot/1.0", "beta.example"]"#,
+        r#"["Alpha\u00a0Bot/1.0", "beta.example"]"#,
         r#"{"meta": {"page": 1}, "data": [{"ua": "Alpha Bot/1.0"}, {"ua": "beta.example"}]}"#,
         "User-agent: Alpha Bot/1.0\nuser-agent: beta.example\nDisallow: /\n",
         "agent:Alpha Bot/1.0 # why\nagent:beta.example\nhost.example\n",
