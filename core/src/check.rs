@@ -10,15 +10,18 @@ mod definition;
 mod engine;
 mod exchange;
 mod log;
+mod reporter;
+mod reporting;
 mod state;
 #[cfg(test)]
 mod tests;
 mod zone;
 
 pub use counters::{Counter, CounterTable, Record, Totals};
-pub use definition::{Check, CheckSet, Input, Query};
+pub use definition::{Check, CheckSet, Input, Query, ReportTo};
 pub use engine::{begin_refusal, fail, is_due, matches, prefetch_address, prefetch_url, run};
 pub use exchange::{Exchange, NoMemory};
 pub use log::{Log, LogLevel};
+pub use reporting::report;
 pub use state::{Decision, Outcome, State, Status};
 pub use zone::Zone;

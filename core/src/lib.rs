@@ -12,3 +12,4 @@ pub mod file_id;
 pub mod map;
 pub mod name;
 mod padded;
+pub mod report;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use bloom_blocklist_core::check::{Check, CheckSet, LogLevel};
+use bloom_blocklist_core::check::{Check, CheckSet, LogLevel, ReportTo};
 
 /// This module's settings for one block. `X` is the type of a value with variables in it.
 pub struct BlockConf<X> {
@@ -17,6 +17,8 @@ pub struct BlockConf<X> {
     /// It inherits no checks.
     pub is_off: bool,
     pub log_level: Option<LogLevel>,
+    /// Its `bloom_blocklist_report` directives, and then the inherited ones.
+    reports: Vec<Rc<ReportTo<X>>>,
 }
 
 impl<X> Default for BlockConf<X> {
@@ -28,6 +30,7 @@ impl<X> Default for BlockConf<X> {
             has_location_checks: false,
             is_off: false,
             log_level: None,
+            reports: Vec::new(),
         }
     }
 }
@@ -63,10 +66,20 @@ impl<X> BlockConf<X> {
         self.set_checks(CheckSet::default().followed_by(&self.own));
     }
 
+    #[inline(always)]
+    pub fn reports(&self) -> &[Rc<ReportTo<X>>] {
+        &self.reports
+    }
+
+    pub fn add_report(&mut self, report: ReportTo<X>) {
+        self.reports.push(Rc::new(report));
+    }
+
     /// Takes over what the block around this one says.
     pub fn inherit(&mut self, outer: &Self) {
         self.log_level = self.log_level.or(outer.log_level);
         self.has_location_checks |= outer.has_location_checks;
+        self.reports.extend_from_slice(&outer.reports);
         if self.is_off {
             return;
         }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use bloom_blocklist_core::check::{Check, Input, LogLevel, Query};
+use bloom_blocklist_core::check::{Check, Input, LogLevel, Query, ReportTo};
 use bloom_blocklist_core::escape::quote;
-use bloom_blocklist_core::map;
+use bloom_blocklist_core::{map, name};
 
 use crate::block::BlockConf;
 use crate::ffi::conf::{Conf, ConfError, ConfResult};
@@ -112,6 +112,32 @@ impl Directive for MatchDirective {
             return Err(invalid(parameter.text));
         }
         variable::add::<P, _>(conf, name, MatchVariable(query))
+    }
+}
+
+/// `bloom_blocklist_report ZONE RULE [if=VALUE]`
+pub struct ReportDirective;
+
+impl Directive for ReportDirective {
+    fn read<P: Protocol>(statement: Statement<'_, '_, P>) -> ConfResult<()> {
+        let Statement {
+            conf,
+            args,
+            block,
+            registry,
+        } = statement;
+        let zone = registry.name(args[0], P::NAME, conf.place())?.zone.clone();
+        let rule = String::from_utf8_lossy(args[1]);
+        name::validate(&rule).map_err(|error| format!("the rule has an {error}"))?;
+        let mut condition = None;
+        for parameter in parameters(&args[2..])? {
+            match (parameter.name, parameter.value) {
+                (b"if", Some(text)) => condition = Some(P::compile(conf, text)?),
+                _ => return Err(invalid(parameter.text)),
+            }
+        }
+        block.add_report(ReportTo::new(zone, &rule, condition));
+        Ok(())
     }
 }
 

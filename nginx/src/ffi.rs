@@ -6,6 +6,7 @@
 
 pub mod conf;
 pub mod connection;
+mod exemption;
 pub mod http;
 pub mod http_conf;
 pub mod log;

@@ -4,6 +4,7 @@
 mod blocks;
 mod cycle;
 mod http;
+mod reports;
 #[cfg(stream)]
 mod stream;
 mod zones;

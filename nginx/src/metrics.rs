@@ -15,7 +15,7 @@ const RESULTS: [(&str, Counter); 6] = [
     ("failed", Counter::Failed),
 ];
 
-const TOTALS: [(&str, &str, Counter); 5] = [
+const TOTALS: [(&str, &str, Counter); 6] = [
     (
         "filter_probes_total",
         "Lookups in the Bloom filter.",
@@ -40,6 +40,11 @@ const TOTALS: [(&str, &str, Counter); 5] = [
         "map_open_failures_total",
         "Times that a worker could not open the map at the zone's path.",
         Counter::ReopenFailures,
+    ),
+    (
+        "worker_dropped_reports_total",
+        "Reports that workers gave up on, because the updater did not take them.",
+        Counter::DroppedReports,
     ),
 ];
 

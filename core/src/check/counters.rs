@@ -23,6 +23,7 @@ pub enum Counter {
     Failed,
     Unreadable,
     ReopenFailures,
+    DroppedReports,
 }
 
 /// There is room for so many, which makes a record a whole number of cache lines.

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::zone::Zone;
 
 /// Where a check gets one kind of value from.
@@ -31,6 +33,31 @@ pub struct Check<X> {
     pub dry_run: bool,
     /// The check is skipped if this is empty or `0`.
     pub condition: Option<X>,
+}
+
+/// One `bloom_blocklist_report` directive.
+pub struct ReportTo<X> {
+    pub(super) zone: Rc<Zone>,
+    pub(super) rule: String,
+    pub(super) rule_hash: u64,
+    /// The request is not reported if this is empty or `0`.
+    pub(super) condition: Option<X>,
+}
+
+impl<X> ReportTo<X> {
+    /// `rule` must be a valid name.
+    pub fn new(zone: Rc<Zone>, rule: &str, condition: Option<X>) -> Self {
+        Self {
+            zone,
+            rule: rule.to_owned(),
+            rule_hash: xxh3_64(rule.as_bytes()),
+            condition,
+        }
+    }
+
+    pub(super) fn has_same_rule(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.zone, &other.zone) && self.rule == other.rule
+    }
 }
 
 /// A check with no variable in it. Its values are known early, and it is the case worth a quick way.

@@ -7,6 +7,7 @@ use super::counters::Counter;
 use super::definition::{Check, CheckSet, Input, PlainCheck, Query};
 use super::exchange::{Exchange, NoMemory};
 use super::log::LogLevel;
+use super::reporting::report_refusal;
 use super::state::{Decision, INTERNAL_ERROR, Outcome, State, Status};
 use super::zone::Zone;
 use crate::entry::{RawUrl, hash_token, parse_client};
@@ -240,6 +241,9 @@ fn record<'r, E: Exchange<'r>>(
         decision.source.counters.add(counter, 1);
         let dry_run = if check.dry_run { ", dry run" } else { "" };
         exchange.log(level, format_args!("refused{dry_run}, {decision}"));
+    }
+    if let (Status::Rejected, Some(decision)) = (status, &decision) {
+        report_refusal(decision, exchange);
     }
     if status == Status::Rejected {
         outcome.refusal = Some(check.status);

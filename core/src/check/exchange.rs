@@ -4,6 +4,7 @@ use super::log::Log;
 use super::state::State;
 use crate::entry::RawUrl;
 use crate::map::Client;
+use crate::report::Exemption;
 
 /// The request's memory has run out.
 #[derive(Debug)]
@@ -28,6 +29,11 @@ pub trait Exchange<'r>: Copy + Log {
 
     /// The `User-Agent` header. If there are several lines, it is all of them, with line feeds between.
     fn agent(self) -> Result<Option<&'r [u8]>, NoMemory>;
+
+    /// Why the request must not get its client banned. It is never asked of a stream session.
+    fn exemption(self) -> Option<Exemption> {
+        None
+    }
 
     /// The time, in Unix seconds.
     fn now(self) -> u64;

@@ -6,8 +6,10 @@ use std::rc::Rc;
 
 use super::counters::{Counter, CounterTable, Record};
 use super::log::{Log, LogLevel};
+use super::reporter::Reporter;
 use crate::entry::RawUrl;
 use crate::map::{Client, Follower, Map, Mapping, OpenError, Probes, Scratch};
+use crate::report::Alarm;
 
 /// A source of a zone's entries.
 pub struct Source {
@@ -33,6 +35,8 @@ pub struct Zone {
     /// The last look at the path failed, and that has been logged.
     is_failing: Cell<bool>,
     name: String,
+    /// Only a worker has one.
+    reporter: RefCell<Option<Reporter>>,
 }
 
 impl Zone {
@@ -50,6 +54,7 @@ impl Zone {
             table: Cell::new(table),
             is_failing: Cell::new(false),
             name: name.to_owned(),
+            reporter: RefCell::default(),
         }
     }
 
@@ -74,6 +79,35 @@ impl Zone {
     pub fn count_in(&self, table: CounterTable) {
         self.table.set(table);
         self.counters.set(table.claim(&self.name, ""));
+    }
+
+    /// Reports from now on. When the alarm goes off, the worker must call [`Zone::send_reports`].
+    pub fn start_reporting(&self, alarm: Alarm) {
+        let reporter = Reporter::new(self.reader.borrow().follower.path(), alarm);
+        self.reporter.replace(Some(reporter));
+    }
+
+    /// Sends the updater as many reports as it takes without waiting.
+    pub fn send_reports(&self) {
+        self.with_reporter(|reporter| {
+            let dropped = reporter.outbox.flush();
+            self.counters.get().add(Counter::DroppedReports, dropped);
+        });
+    }
+
+    /// Sends reports for the last time, and counts the rest as dropped.
+    pub fn stop_reporting(&self) {
+        if let Some(mut reporter) = self.reporter.take() {
+            let dropped = reporter.outbox.finish();
+            self.counters.get().add(Counter::DroppedReports, dropped);
+        }
+    }
+
+    #[inline]
+    pub(super) fn with_reporter(&self, report: impl FnOnce(&mut Reporter)) {
+        if let Some(reporter) = &mut *self.reporter.borrow_mut() {
+            report(reporter);
+        }
     }
 
     /// Takes up whichever map is at the path now, or else keeps the one that it has.

@@ -126,17 +126,16 @@ impl<M: Memory> Attempt<'_, '_, M> {
         }
         for level in hits {
             let anchor_len = A::anchor_len(level);
-            self.search(
-                &address.anchor(anchor_len, secrets),
-                |verdict, variant, attributes| {
-                    let prefix_len = network_key::prefix_len(anchor_len, variant);
-                    let covers = prefix_len <= client.prefix_len
-                        && variant == address.variant(anchor_len, prefix_len);
-                    if covers && !is_spared(client, attributes) {
-                        verdict.add(attributes, MatchedPart::Network { prefix_len }, None);
-                    }
-                },
-            );
+            let anchor = address.anchor(anchor_len, secrets);
+            self.search(&anchor, |verdict, variant, attributes| {
+                let prefix_len = network_key::prefix_len(anchor_len, variant);
+                let covers = prefix_len <= client.prefix_len
+                    && variant == address.variant(anchor_len, prefix_len);
+                if covers && !is_spared(client, attributes) {
+                    let part = MatchedPart::Network { prefix_len };
+                    verdict.add(attributes, part, anchor.fingerprint(variant), None);
+                }
+            });
         }
         self.verdict.end_address();
     }
@@ -152,16 +151,14 @@ impl<M: Memory> Attempt<'_, '_, M> {
         client: Option<Client>,
     ) {
         self.budget.spend_on_digest(text.len());
-        self.search(
-            &kind.anchor(text, hash, &self.map.layout.secrets),
-            |verdict, variant, attributes| {
-                if variant == TEXT_VARIANT
-                    && !client.is_some_and(|client| is_spared(client, attributes))
-                {
-                    verdict.add(attributes, part, None);
-                }
-            },
-        );
+        let anchor = kind.anchor(text, hash, &self.map.layout.secrets);
+        self.search(&anchor, |verdict, variant, attributes| {
+            if variant == TEXT_VARIANT
+                && !client.is_some_and(|client| is_spared(client, attributes))
+            {
+                verdict.add(attributes, part, anchor.fingerprint(variant), None);
+            }
+        });
     }
 
     #[inline(never)]
@@ -368,6 +365,7 @@ impl<M: Memory> Attempt<'_, '_, M> {
         let ignore_case = self.map.layout.ignore_case;
         let host_len = candidate.host_and_path(lookup.url).host_len;
         self.search(anchor, |verdict, variant, attributes| {
+            let fingerprint = anchor.fingerprint(variant);
             if let Some(variant) = UrlVariant::from_byte(variant)
                 && candidate.is_covered_by(variant, lookup.url)
             {
@@ -379,7 +377,7 @@ impl<M: Memory> Attempt<'_, '_, M> {
                     host_len: host_len as u16,
                     path_len: (candidate.len - host_len) as u32,
                 };
-                verdict.add(attributes, MatchedPart::Url(part), params());
+                verdict.add(attributes, MatchedPart::Url(part), fingerprint, params());
             }
         });
     }

@@ -60,7 +60,7 @@ impl Client {
 
     /// Whether it is a loopback, private or link-local address.
     #[inline(never)]
-    pub(super) fn is_private(&self) -> bool {
+    pub fn is_private(&self) -> bool {
         match self.address() {
             IpAddr::V4(v4) => {
                 v4.is_loopback()
@@ -74,8 +74,9 @@ impl Client {
         }
     }
 
+    /// The address, or a network's first.
     #[inline(always)]
-    pub(super) fn address(self) -> IpAddr {
+    pub fn address(self) -> IpAddr {
         if self.is_v6 {
             Ipv6Addr::from_bits(self.bits()).into()
         } else {

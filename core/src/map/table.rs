@@ -57,6 +57,14 @@ pub struct Anchor {
     pub key: u128,
 }
 
+impl Anchor {
+    /// Tells the entry with this variant from the others of its map.
+    #[inline(always)]
+    pub fn fingerprint(&self, variant: u8) -> u64 {
+        (self.hash ^ (self.key as u64).rotate_left(32)).wrapping_add(variant.into())
+    }
+}
+
 /// The first word of a slot. From the low bits up, it has:
 ///
 /// | bits | for |

@@ -24,6 +24,7 @@ pub enum Verdict {
 pub struct Match {
     attributes: PackedAttributes,
     part: MatchedPart,
+    fingerprint: u64,
     /// For an entry with parameters, their indexes among the request's.
     params: Option<Box<[usize]>>,
 }
@@ -87,6 +88,30 @@ impl Match {
     #[inline]
     pub fn attributes(&self) -> Attributes {
         self.attributes.unpack()
+    }
+
+    /// A hash that stands for the entry in this file of the map, and costs less than its spelling.
+    #[inline]
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
+    /// The prefix length, if the entry is an address or a network.
+    #[inline]
+    pub fn network_len(&self) -> Option<u8> {
+        match self.part {
+            MatchedPart::Network { prefix_len } => Some(prefix_len),
+            _ => None,
+        }
+    }
+
+    /// Whether the entry is a URL, a pattern or an agent: something that a client chose to send.
+    #[inline]
+    pub(crate) fn is_for_request(&self) -> bool {
+        matches!(
+            self.part,
+            MatchedPart::Url(_) | MatchedPart::Pattern { .. } | MatchedPart::Agent { .. }
+        )
     }
 
     /// The canonical spelling of the entry, worked out from the subject that it was found for.
@@ -178,6 +203,7 @@ impl<'a> VerdictBuilder<'a> {
         &mut self,
         attributes: PackedAttributes,
         part: MatchedPart,
+        fingerprint: u64,
         params: Option<Box<[usize]>>,
     ) {
         let Attributes {
@@ -189,6 +215,7 @@ impl<'a> VerdictBuilder<'a> {
         let found = Match {
             attributes,
             part,
+            fingerprint,
             params,
         };
         if let Some(all) = &mut self.all {

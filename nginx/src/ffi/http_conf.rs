@@ -25,6 +25,8 @@ pub struct HttpConf {
     pub realip: Option<Realip>,
     /// A request can leave some location before its checks have run.
     pub needs_location_tracking: bool,
+    /// Some block has `bloom_blocklist_report`.
+    pub has_reports: bool,
     /// For each array of error pages, the one that notes the location.
     pub error_pages: BTreeMap<*mut ngx_array_t, *mut ngx_array_t>,
 }

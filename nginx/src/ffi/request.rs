@@ -8,6 +8,7 @@ use std::ptr::{self, NonNull};
 use bloom_blocklist_core::check::{Exchange, Log, LogLevel, NoMemory, State};
 use bloom_blocklist_core::entry::RawUrl;
 use bloom_blocklist_core::map::Client;
+use bloom_blocklist_core::report::Exemption;
 use nginx_sys::*;
 
 use super::http_conf::{HTTP_INDEX, HiddenVariables, HttpConf, core_conf};
@@ -15,7 +16,7 @@ use super::log::ErrorLog;
 use super::module::OK;
 use super::pool::Pool;
 use super::text::bytes;
-use super::{connection, state};
+use super::{connection, exemption, state};
 use crate::block::BlockConf;
 
 unsafe extern "C" {
@@ -241,6 +242,12 @@ impl<'r> Exchange<'r> for Request<'r> {
         };
         let all: Vec<_> = first.into_iter().chain([second]).chain(lines).collect();
         Ok(Some(self.keep(all.join(&b'\n'))?))
+    }
+
+    #[inline]
+    fn exemption(self) -> Option<Exemption> {
+        // SAFETY: the request is live, and the settings are its own.
+        unsafe { exemption::of(self.get(), self.http_conf().realip) }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use std::ptr;
 use bloom_blocklist_core::map::Follower;
 use nginx_sys::*;
 
-use super::{http, zones};
+use super::{http, reports, zones};
 use crate::ffi::conf::CONF_ERROR;
 use crate::ffi::log::ErrorLog;
 use crate::ffi::module::{ERROR, OK, element, guard};
@@ -25,6 +25,7 @@ pub static mut MODULE: ngx_module_t = ngx_module_t {
     ctx: (&raw mut CONTEXT).cast(),
     type_: NGX_CORE_MODULE as ngx_uint_t,
     init_process: Some(init_process),
+    exit_process: Some(reports::finish),
     ..ngx_module_t::default()
 };
 
@@ -71,9 +72,26 @@ struct Timer {
     connection: ngx_connection_t,
 }
 
+/// A timer that has no handler yet, and lasts as long as the cycle.
+///
+/// # Safety
+/// The cycle is live for `'c`.
+unsafe fn new_timer<'c>(cycle: *mut ngx_cycle_t) -> Option<&'c mut ngx_event_t> {
+    // SAFETY: the caller promises it, and a timer is valid when zeroed.
+    unsafe {
+        let timer = Pool::new((*cycle).pool)
+            .keep::<Timer>(std::mem::zeroed())
+            .ok()?;
+        timer.event.log = (*cycle).log;
+        timer.event.data = (&raw mut timer.connection).cast();
+        // A worker that is shutting down waits for every timer that is not cancelable.
+        timer.event.set_cancelable(1);
+        Some(&mut timer.event)
+    }
+}
+
 unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
-    // SAFETY: nginx has just passed the cycle. The timer is valid when zeroed, and stays in the cycle's
-    // pool for the life of the worker.
+    // SAFETY: nginx has just passed the cycle, which lasts for the life of the worker.
     unsafe {
         let registry = &*zones::registry(cycle);
         if ngx_process == NGX_PROCESS_HELPER as ngx_uint_t || registry.zones().next().is_none() {
@@ -82,15 +100,12 @@ unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
         for zone in registry.zones() {
             zone.count_in(zones::counters());
         }
-        let Ok(timer) = Pool::new((*cycle).pool).keep::<Timer>(std::mem::zeroed()) else {
+        let (Some(refresh_timer), Some(report_timer)) = (new_timer(cycle), new_timer(cycle)) else {
             return ERROR;
         };
-        timer.event.handler = Some(refresh_zones);
-        timer.event.log = (*cycle).log;
-        timer.event.data = (&raw mut timer.connection).cast();
-        // A worker that is shutting down waits for every timer that is not cancelable.
-        timer.event.set_cancelable(1);
-        refresh_zones(&raw mut timer.event);
+        reports::start(cycle, report_timer);
+        refresh_timer.handler = Some(refresh_zones);
+        refresh_zones(refresh_timer);
     }
     OK
 }

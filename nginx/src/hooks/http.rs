@@ -7,6 +7,7 @@ mod access;
 mod error_page;
 mod filters;
 mod location;
+mod log;
 mod metrics;
 mod prefetch;
 mod realip;
@@ -19,7 +20,9 @@ use nginx_sys::*;
 
 use super::blocks::{self, set};
 use super::zones;
-use crate::directives::{CheckDirective, LogLevelDirective, MatchDirective, ZoneDirective};
+use crate::directives::{
+    CheckDirective, LogLevelDirective, MatchDirective, ReportDirective, ZoneDirective,
+};
 use crate::ffi::conf::{Conf, ConfResult};
 use crate::ffi::http::{Http, reserve_hidden_variables};
 use crate::ffi::http_conf::{HTTP_INDEX, HttpConf, context, context_of_cycle, core_conf};
@@ -31,7 +34,7 @@ const MAIN: u32 = NGX_HTTP_MAIN_CONF;
 const ANYWHERE: u32 = NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF;
 const BLOCK: usize = NGX_HTTP_LOC_CONF_OFFSET;
 
-static mut COMMANDS: [ngx_command_t; 6] = [
+static mut COMMANDS: [ngx_command_t; 7] = [
     command(
         c"bloom_blocklist_zone",
         MAIN | NGX_CONF_1MORE,
@@ -49,6 +52,12 @@ static mut COMMANDS: [ngx_command_t; 6] = [
         MAIN | NGX_CONF_2MORE,
         BLOCK,
         set::<Http, MatchDirective>,
+    ),
+    command(
+        c"bloom_blocklist_report",
+        ANYWHERE | NGX_CONF_2MORE,
+        BLOCK,
+        set::<Http, ReportDirective>,
     ),
     command(
         c"bloom_blocklist_log_level",
@@ -108,6 +117,7 @@ unsafe extern "C" fn merge_loc_conf(
         let block: &crate::block::BlockConf<ngx_http_complex_value_t> = &*inner.cast();
         let own: &mut HttpConf = &mut **HTTP_INDEX.element(context(conf).main_conf);
         own.needs_location_tracking |= block.has_location_checks();
+        own.has_reports |= !block.reports().is_empty();
         if block.checks().is_empty() {
             return merged;
         }
@@ -140,6 +150,9 @@ fn install(conf: Conf<'_>) -> ConfResult<()> {
         own.hidden = Some(reserve_hidden_variables(conf)?);
         own.realip = realip::find(conf, &*core)?;
         access::install(&mut *core)?;
+        if own.has_reports {
+            log::install(&mut *core)?;
+        }
         if own.needs_location_tracking {
             error_page::add_variable(conf)?;
             location::install(&mut *core)?;

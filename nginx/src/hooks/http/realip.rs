@@ -14,6 +14,7 @@ use crate::ffi::conf::{Conf, ConfResult};
 use crate::ffi::http_conf::Realip;
 use crate::ffi::module::{DECLINED, element};
 use crate::ffi::request::Request;
+use crate::ffi::text::bytes;
 
 type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
@@ -47,11 +48,35 @@ pub unsafe fn find(conf: Conf<'_>, core: &ngx_http_core_main_conf_t) -> ConfResu
                 "bloom_blocklist cannot find the handler of this nginx's realip module".into(),
             );
         };
+        if !has_known_settings(&*module) {
+            return Err(
+                "bloom_blocklist cannot read the settings of this nginx's realip module".into(),
+            );
+        }
         Ok(Some(Realip {
             handler,
             ctx_index: (*module).ctx_index,
         }))
     }
+}
+
+/// Whether realip's settings, which no header file describes, are laid out as `ffi::exemption` expects.
+/// The trusted networks come first, and `real_ip_recursive` five words later.
+///
+/// # Safety
+/// The module is realip.
+unsafe fn has_known_settings(module: &ngx_module_t) -> bool {
+    let mut command = module.commands;
+    // SAFETY: a module's commands end with one that has no name.
+    unsafe {
+        while (*command).name.len != 0 {
+            if bytes((*command).name) == b"real_ip_recursive" {
+                return (*command).offset == 5 * size_of::<usize>();
+            }
+            command = command.add(1);
+        }
+    }
+    false
 }
 
 /// Runs `check` with the real client's address. A request that it does not refuse is left as it was.

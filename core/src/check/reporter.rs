@@ -1,0 +1,104 @@
+//! Turning one zone's refusals into reports, without spelling an entry for each.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::definition::ReportTo;
+use crate::map::{Match, Subject};
+use crate::report::{Alarm, Cause, Exemption, Outbox, Repeat};
+
+const SPELLINGS: usize = 256;
+/// This much of a reported request's path is sent.
+const MAX_PATH_LEN: usize = 128;
+
+/// The spelling of an entry that refused a request lately.
+#[derive(Clone, Default)]
+struct Spelling {
+    fingerprint: Option<u64>,
+    text: String,
+}
+
+/// Who made a request.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub client: Option<IpAddr>,
+    pub exemption: Option<Exemption>,
+}
+
+impl Origin {
+    fn repeat(self, cause: u64) -> Repeat {
+        Repeat {
+            cause,
+            client: self.client,
+            exemption: self.exemption,
+        }
+    }
+}
+
+/// What a worker keeps for reporting on one zone.
+pub(super) struct Reporter {
+    pub outbox: Outbox,
+    spellings: Vec<Spelling>,
+}
+
+impl Reporter {
+    pub fn new(map_path: &Path, alarm: Alarm) -> Self {
+        Self {
+            outbox: Outbox::new(map_path, alarm),
+            spellings: vec![Spelling::default(); SPELLINGS],
+        }
+    }
+
+    /// Reports that `found`, which was found for `subject`, has refused a request.
+    #[inline]
+    pub fn refusal(
+        &mut self,
+        found: &Match,
+        subject: &Subject<'_>,
+        source: &str,
+        origin: Origin,
+        now: u64,
+    ) {
+        let fingerprint = found.fingerprint();
+        let repeat = origin.repeat(fingerprint ^ (u64::from(found.attributes().source) << 32));
+        let spelling = &mut self.spellings[fingerprint as usize % SPELLINGS];
+        self.outbox
+            .add(repeat, found.is_for_request(), now, move || {
+                // The updater spells these, since a flood may meet millions of them.
+                if let Some(prefix_len) = found.network_len() {
+                    return Cause::Network { source, prefix_len };
+                }
+                if spelling.fingerprint != Some(fingerprint) {
+                    spelling.text = found.entry(subject);
+                    spelling.fingerprint = Some(fingerprint);
+                }
+                let Spelling { text: entry, .. } = spelling;
+                if found.is_for_request() {
+                    Cause::Request { source, entry }
+                } else {
+                    Cause::Other { source, entry }
+                }
+            });
+    }
+
+    /// Reports a request to a rule. The query is left out, as it may hold a secret.
+    pub fn request<X>(&mut self, to: &ReportTo<X>, target: &[u8], origin: Origin, now: u64) {
+        let mut buffer = [0; MAX_PATH_LEN];
+        let buffer = &mut buffer;
+        self.outbox
+            .add(origin.repeat(to.rule_hash), true, now, move || {
+                let mut len = 0;
+                for (place, &byte) in buffer.iter_mut().zip(target) {
+                    if b"?#;".contains(&byte) {
+                        break;
+                    }
+                    *place = if byte.is_ascii_graphic() { byte } else { b'?' };
+                    len += 1;
+                }
+                Cause::Rule {
+                    rule: &to.rule,
+                    path: str::from_utf8(&buffer[..len]).unwrap_or_default(),
+                }
+            });
+    }
+}
