@@ -11,7 +11,8 @@ struct Fail2ban<'a> {
 }
 
 impl<'a> Fail2ban<'a> {
-    fn configure(site: &'a Site) -> Self {
+    /// `options` are further ones of the action, each after a comma.
+    fn configure(site: &'a Site, options: &str) -> Self {
         let root = site.path("").display().to_string();
         let dir = format!("{root}fail2ban");
         site.write(
@@ -44,7 +45,7 @@ impl<'a> Fail2ban<'a> {
             "maxretry = 1",
             "bantime = 1h",
             &format!(
-                "action = bloom-blocklist[program=\"{PROGRAM}\", config=\"{root}config.toml\"]"
+                "action = bloom-blocklist[program=\"{PROGRAM}\", config=\"{root}config.toml\"{options}]"
             ),
         ];
         site.write("fail2ban/jail.conf", jail.join("\n"));
@@ -86,7 +87,7 @@ fn await_queued(site: &Site, changes: usize) {
 #[test]
 fn fail2bans_bans_last_through_an_outage_and_a_reboot_and_lift_no_other() {
     let (site, mut updater) = Site::running("");
-    let fail2ban = Fail2ban::configure(&site);
+    let fail2ban = Fail2ban::configure(&site, "");
     let mut server = fail2ban.start();
     let bans = || site.ok("list --source fail2ban-probes");
     site.ok("add 203.0.113.7");
@@ -117,5 +118,26 @@ fn fail2bans_bans_last_through_an_outage_and_a_reboot_and_lift_no_other() {
 
     fail2ban.client(&["unban", "--all"]);
     site.await_list(&["203.0.113.7"]);
+    server.stop(Signal::SIGTERM);
+}
+
+#[test]
+fn a_jail_bans_through_kafka_from_a_host_with_no_updater() {
+    let broker = Broker::shared();
+    broker.create_topic("fail2ban", 1, &[("cleanup.policy", "compact")]);
+    let (edge, _updater) = Site::running(&broker.zone("fail2ban"));
+    let mail = Site::new(&broker.zone("fail2ban"));
+    let fail2ban = Fail2ban::configure(&mail, ", via=kafka");
+    let mut server = fail2ban.start();
+    edge.ok("add --kafka --source fail2ban-probes-another-host 203.0.113.7");
+    fail2ban.probe_from("203.0.113.7");
+    fail2ban.probe_from("203.0.113.8");
+    edge.await_list(&["203.0.113.7", "203.0.113.8"]);
+    let ban = &edge.check("203.0.113.8")["matches"][0];
+    assert!(ban["expires"].is_string(), "{ban}");
+    assert_has(ban["kafka_source"].as_str().unwrap(), "fail2ban-probes-");
+
+    fail2ban.client(&["unban", "--all"]);
+    edge.await_list(&["203.0.113.7"]);
     server.stop(Signal::SIGTERM);
 }
