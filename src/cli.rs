@@ -16,5 +16,6 @@ mod show;
 mod status;
 mod stdout;
 mod target;
+mod top;
 
 pub use dispatch::main;

@@ -1,6 +1,7 @@
 //! The updater's configuration file.
 
 mod feed;
+mod rule;
 pub mod salvage;
 mod secret;
 
@@ -14,6 +15,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 pub use feed::FeedConfig;
+pub use rule::RuleConfig;
 pub use secret::Secret;
 use secret::read_text;
 
@@ -56,6 +58,7 @@ pub struct ZoneConfig {
     pub ignore_case: bool,
     pub feeds: BTreeMap<String, FeedConfig>,
     pub kafka: Option<KafkaConfig>,
+    pub rules: BTreeMap<String, RuleConfig>,
 }
 
 impl Default for ZoneConfig {
@@ -66,6 +69,7 @@ impl Default for ZoneConfig {
             ignore_case: false,
             feeds: BTreeMap::new(),
             kafka: None,
+            rules: BTreeMap::new(),
         }
     }
 }
@@ -163,6 +167,15 @@ impl ZoneConfig {
                 (None, Some(path)) => *path = base.join(&*path),
                 _ => bail!("feed {name} needs either url or path"),
             }
+        }
+        for (name, rule) in &self.rules {
+            name::validate(name)?;
+            ensure!(
+                ![LOCAL, KAFKA].contains(&name.as_str()) && !self.feeds.contains_key(name),
+                "a rule cannot be named {name:?}, as another source is"
+            );
+            rule.validate(self.kafka.is_some())
+                .with_context(|| format!("rule {name}"))?;
         }
         for secret in self.secrets_mut() {
             if let Secret::File(path) = secret {

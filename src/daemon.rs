@@ -6,6 +6,7 @@ mod holdings;
 mod http;
 mod metrics;
 mod process;
+mod reports;
 mod running;
 mod socket;
 mod validate;

@@ -14,6 +14,7 @@ pub mod list;
 pub mod model;
 mod queue;
 pub mod record;
+mod reports;
 mod source;
 mod store;
 mod user;

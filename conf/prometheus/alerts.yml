@@ -96,3 +96,30 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Refusals in zone {{ $labels.zone }} have jumped; it is an attack, or an entry that is too wide.
+
+      - alert: BlocklistReportsDropped
+        expr: |
+          increase(bloom_blocklist_dropped_reports_total[10m]) > 0
+            or increase(bloom_blocklist_worker_dropped_reports_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Reports of zone {{ $labels.zone }} were dropped, so bans may be missed; the updater is down, overloaded or out of the workers' reach.
+
+      - alert: BlocklistRuleAtCeiling
+        expr: increase(bloom_blocklist_rule_over_ceiling_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Rule {{ $labels.rule }} is at max_bans_per_minute; it is a wide attack, or real users meet the rule.
+
+      - alert: BlocklistRuleUnknown
+        expr: increase(bloom_blocklist_unknown_rule_reports_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: nginx reports to a rule that zone {{ $labels.zone }} does not have; see bloom-blocklist status.
+
+      - alert: BlocklistBansUnsent
+        expr: bloom_blocklist_unsent_bans > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Bans of zone {{ $labels.zone }} have not reached Kafka, so they hold on one host only.

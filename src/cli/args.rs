@@ -68,6 +68,16 @@ pub enum Command {
     /// Print the live entries
     #[command(after_help = "Example:\n  bloom-blocklist list --source local --long")]
     List(List),
+    /// Show the last minute's refusals by entry, source and client; live on a terminal, and else once
+    #[command(after_help = "Example:\n  bloom-blocklist top --json | jq '.clients[0]'")]
+    Top {
+        /// The most rows in each table; the default is what fits the terminal, or 20
+        #[arg(short = 'n', long)]
+        rows: Option<usize>,
+        /// Print JSON, once
+        #[arg(long)]
+        json: bool,
+    },
     /// Show each zone and its sources
     #[command(after_help = "Example:\n  bloom-blocklist status --json | jq .zones.edge.healthy")]
     Status {
@@ -267,6 +277,9 @@ pub struct List {
     /// Only the entries that are held for this action
     #[arg(long, value_parser = action_parser())]
     pub action: Option<Action>,
+    /// Only the blocks that have refused no request on this host for so long, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = crate::clock::parse_typed_duration, conflicts_with = "action")]
+    pub unused: Option<Duration>,
     /// Show action, source, expiry and reason; the default on a terminal
     #[arg(short, long)]
     pub long: bool,

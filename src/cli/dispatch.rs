@@ -11,7 +11,7 @@ use clap::{CommandFactory, Parser};
 use super::args::{Args, Command};
 use super::stdout::Stdout;
 use super::target::{Host, Target};
-use super::{change, check, hints, kafka, log, output, replay, show, status};
+use super::{change, check, hints, kafka, log, output, replay, show, status, top};
 use crate::config::{Config, KAFKA, Secret};
 use crate::control::{self, Request, RereadReply};
 
@@ -85,6 +85,7 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
             let all_is_well = status::run(&host()?, zone, *json, out)?;
             return Ok(answer(all_is_well || !check));
         }
+        Command::Top { rows, json } => top::run(&target()?, *rows, *json, out)?,
         Command::Refresh { feed, force } => {
             let feed = feed.as_deref();
             ensure!(feed != Some(KAFKA), "kafka is not a feed; use resync");

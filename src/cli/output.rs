@@ -111,6 +111,14 @@ pub struct HoldingJson<'a> {
     expires: Option<String>,
     #[serde(flatten)]
     record: Option<&'a RecordInfo>,
+    #[serde(flatten)]
+    hits: Option<HitsJson>,
+}
+
+#[derive(Serialize)]
+struct HitsJson {
+    hits: u64,
+    last_hit: Option<String>,
 }
 
 impl<'a> From<&'a HoldingInfo> for HoldingJson<'a> {
@@ -123,6 +131,10 @@ impl<'a> From<&'a HoldingInfo> for HoldingJson<'a> {
             reason: (!holding.reason.is_empty()).then_some(&holding.reason),
             expires: holding.expires.map(clock::rfc3339),
             record: holding.record.as_ref(),
+            hits: holding.hits.map(|hits| HitsJson {
+                hits: hits.hits,
+                last_hit: hits.last.map(clock::rfc3339),
+            }),
         }
     }
 }

@@ -22,11 +22,18 @@ const TABLE_ROWS: usize = 1000;
 /// Runs `list`.
 pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
     let details = args.json || args.long || io::stdout().is_terminal();
+    let unused_since = args
+        .unused
+        .map(|span| clock::now().saturating_sub(span.as_secs()));
+    if let Some(since) = unused_since {
+        warn_unless_hits_reach(target, since)?;
+    }
     let request = Request::List {
         zone: target.zone.clone(),
         source: args.source.clone(),
-        action: args.action,
+        action: unused_since.and(Some(Action::Block)).or(args.action),
         details,
+        unused_since,
     };
     if !details {
         let sets: Vec<EntrySet> = control::call(&target.socket(), &request)?.try_collect()?;
@@ -41,6 +48,18 @@ pub fn list(target: &Target, args: &List, out: &mut impl Write) -> Result<()> {
         }
     }
     Ok(write_holdings(&gathered, args.json, out)?)
+}
+
+fn warn_unless_hits_reach(target: &Target, time: u64) -> Result<()> {
+    let zone = target.zone.clone();
+    let since: u64 = control::ask(&target.socket(), &Request::HitsSince { zone })?;
+    if since > time {
+        let since = clock::rfc3339(since);
+        let text =
+            format!("hits are known only since {since}, so these entries may have had some before");
+        output::remark("warning", &text);
+    }
+    Ok(())
 }
 
 fn write_holdings(holdings: &[HoldingInfo], json: bool, out: &mut impl Write) -> io::Result<()> {

@@ -53,17 +53,20 @@ fn write_zone(name: &str, zone: &ZoneStatus, out: &mut impl Write) -> io::Result
         "zone {name}: {entries}, {ready}, {healthy}; map {size}"
     )?;
 
-    let mut rows = vec![row([&"SOURCE", &"ENTRIES", &"DIGEST", &"STATE"])];
+    let mut rows = vec![row([&"SOURCE", &"ENTRIES", &"HITS", &"DIGEST", &"STATE"])];
     for (name, source) in &zone.sources {
         let digest = source.digest.get(..DIGEST_DIGITS).unwrap_or_default();
         rows.push(row([
             name,
             &HumanCount(source.entries),
+            &HumanCount(source.hits),
             &digest,
             &state(source),
         ]));
     }
     output::table(out, "  ", &rows)?;
+
+    write_rules(zone, out)?;
 
     for remark in zone_remarks(zone) {
         writeln!(out, "  {}", escape_controls(&remark))?;
@@ -74,6 +77,23 @@ fn write_zone(name: &str, zone: &ZoneStatus, out: &mut impl Write) -> io::Result
         }
     }
     Ok(())
+}
+
+fn write_rules(zone: &ZoneStatus, out: &mut impl Write) -> io::Result<()> {
+    if zone.rules.is_empty() {
+        return Ok(());
+    }
+    let mut rows = vec![row([&"RULE", &"REPORTS", &"EXEMPT", &"BANS", &""])];
+    for (name, rule) in &zone.rules {
+        rows.push(row([
+            name,
+            &HumanCount(rule.reports),
+            &HumanCount(rule.exempt),
+            &HumanCount(rule.bans),
+            &if rule.dry_run { "dry run" } else { "" },
+        ]));
+    }
+    output::table(out, "  ", &rows)
 }
 
 fn state(source: &SourceStatus) -> String {
@@ -98,6 +118,9 @@ fn zone_remarks(zone: &ZoneStatus) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(error) = &zone.error {
         remarks.push(format!("error: {error}"));
+    }
+    for warning in &zone.warnings {
+        remarks.push(format!("warning: {warning}"));
     }
     if !zone.waiting_for.is_empty() {
         remarks.push(format!("waiting for: {}", zone.waiting_for.join(", ")));

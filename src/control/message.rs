@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::kafka::holders::HolderQuery;
-use crate::model::{Action, Edit, EntrySet, Removal};
+use crate::model::{Action, Edit, EntryHits, EntrySet, Removal};
 use crate::record::ChangeRecord;
 
 /// What a command asks of the updater.
@@ -24,6 +24,8 @@ pub enum Request {
         source: Option<String>,
         action: Option<Action>,
         details: bool,
+        /// Leaves out the entries that have had a hit at this time or later.
+        unused_since: Option<u64>,
     },
     /// Asks which Kafka keys hold some entries. The reply is a list of `Holder`s, or `None`.
     KafkaHolders { zone: String, query: HolderQuery },
@@ -38,6 +40,10 @@ pub enum Request {
         /// The command's own values of the variables that the configuration takes secrets from.
         environment: BTreeMap<String, String>,
     },
+    /// Asks since when the zone's hits are known. The reply is a time in Unix seconds.
+    HitsSince { zone: String },
+    /// The reply is a `Top` with at most so many rows in each table.
+    Top { zone: String, rows: usize },
 }
 
 impl Request {
@@ -96,6 +102,8 @@ pub struct HoldingInfo {
     pub reason: String,
     pub expires: Option<u64>,
     pub record: Option<RecordInfo>,
+    /// Only `list` has these.
+    pub hits: Option<EntryHits>,
 }
 
 /// As much of a holding as the map tells apart.

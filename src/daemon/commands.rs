@@ -42,8 +42,17 @@ impl Commands {
                 source,
                 action,
                 details,
+                unused_since,
             } => {
-                let snapshot = zones.get(&zone)?.snapshot()?;
+                let monitor = zones.monitor(&zone)?;
+                let hits = match unused_since {
+                    Some(_) => Some(monitor.hit_table()?),
+                    // A list is of use without its hits, and status says why they are missing.
+                    None if details => monitor.hit_table().ok(),
+                    None => None,
+                };
+                let zone = zones.get(&zone)?;
+                let snapshot = zone.snapshot()?;
                 let kafka_source = source
                     .as_deref()
                     .and_then(|name| name.strip_prefix("kafka:"));
@@ -51,6 +60,9 @@ impl Commands {
                 let filter = holdings::Filter {
                     action,
                     kafka_source,
+                    hits: hits.as_ref(),
+                    ignore_case: zone.config().ignore_case,
+                    unused_since,
                 };
                 for listed in holdings::sources(&snapshot, source) {
                     if details {
@@ -70,6 +82,8 @@ impl Commands {
                 source,
                 force,
             } => self.reread(&zone, source.as_deref(), force, out),
+            Request::HitsSince { zone } => reply(out, &zones.monitor(&zone)?.hits_since()?),
+            Request::Top { zone, rows } => reply(out, &zones.monitor(&zone)?.top(rows)),
             Request::Reload { environment } => {
                 ensure_same_environment(&environment)?;
                 zones.reload()?;

@@ -9,7 +9,8 @@ use bloom_blocklist_core::entry::{Entry, key_before_path, key_ignoring_case};
 use crate::clock;
 use crate::control::{Explanation, HoldingInfo, RecordInfo, reply};
 use crate::kafka::key::source_of;
-use crate::model::{Action, Damaged, EntrySet, Holding, Source, decode_all};
+use crate::model::{Action, Damaged, EntryHits, EntrySet, Holding, Source, decode_all};
+use crate::reports::HitTable;
 use crate::source::kafka;
 use crate::store::Snapshot;
 use crate::zone::Zone;
@@ -22,9 +23,24 @@ pub(super) struct Filter<'a> {
     pub action: Option<Action>,
     /// The name that `add --kafka --source` gave.
     pub kafka_source: Option<&'a str>,
+    pub hits: Option<&'a HitTable>,
+    /// The zone's setting, by which hits are looked up.
+    pub ignore_case: bool,
+    /// Only entries with no hit at this time or later are wanted.
+    pub unused_since: Option<u64>,
 }
 
 impl Filter<'_> {
+    fn hits_of(&self, key: &[u8]) -> Option<EntryHits> {
+        Some(self.hits?.of_key(key, self.ignore_case))
+    }
+
+    fn admits_entry(&self, key: &[u8]) -> bool {
+        let last_hit = || self.hits_of(key)?.last;
+        self.unused_since
+            .is_none_or(|since| last_hit() < Some(since))
+    }
+
     fn admits(&self, holding: &Holding<'_>, now: u64) -> bool {
         holding.is_live(now)
             && self.action.is_none_or(|action| action == holding.action)
@@ -106,6 +122,7 @@ pub(super) fn list_entries(
             if decode_all(value)
                 .flatten()
                 .any(|holding| filter.admits(&holding, now))
+                && filter.admits_entry(key)
             {
                 listed.push(key);
             }
@@ -118,7 +135,7 @@ pub(super) fn list_entries(
     snapshot
         .keyspaces()
         .for_each_entry(source, |key, _, expiries| {
-            if expiries.by_action().any(is_listed) {
+            if expiries.by_action().any(is_listed) && filter.admits_entry(key) {
                 listed.push(key);
             }
         })?;
@@ -135,7 +152,9 @@ pub(super) fn list_details(
     let mut reader = HoldingReader::new(snapshot, filter);
     let mut found = Vec::new();
     snapshot.keyspaces().holdings(source).scan(|key, value| {
-        reader.read(source, key, value, |holding| found.push(holding))?;
+        if filter.admits_entry(key) {
+            reader.read(source, key, value, |holding| found.push(holding))?;
+        }
         if found.len() >= HOLDINGS_PER_REPLY {
             reply(out, &found)?;
             found.clear();
@@ -185,6 +204,11 @@ impl<'a> HoldingReader<'a> {
                 reason: holding.reason.to_owned(),
                 expires: holding.expires,
                 record: None,
+                // Only a block refuses anything.
+                hits: self.filter.hits_of(key).map(|hits| match holding.action {
+                    Action::Block => hits,
+                    Action::Allow | Action::Trust => EntryHits::default(),
+                }),
             };
             if source.kafka().is_some() {
                 let origin = self.origin(source, &entry, holding.holder)?;

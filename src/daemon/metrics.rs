@@ -2,7 +2,7 @@
 
 use bloom_blocklist_core::exposition::Page;
 
-use crate::zone::status::{SourceStatus, Status, ZoneStatus};
+use crate::zone::status::{RuleStatus, SourceStatus, Status, ZoneStatus};
 
 /// Prometheus keeps values as `f64`, which holds this many hexadecimal digits exactly.
 const DIGEST_DIGITS: usize = 12;
@@ -70,6 +70,49 @@ const ZONE_FAMILIES: &[Family<ZoneStatus, f64>] = &[
         help: "Time spent storing and publishing changes.",
         value: |zone| zone.apply_seconds,
     },
+    Family {
+        name: "reports_total",
+        help: "Refusals and other requests that workers have reported.",
+        value: |zone| zone.reports.received as f64,
+    },
+    Family {
+        name: "dropped_reports_total",
+        help: "Reports that were lost, in a worker or in the updater.",
+        value: |zone| zone.reports.dropped as f64,
+    },
+    Family {
+        name: "unknown_rule_reports_total",
+        help: "Reports to a rule that the zone does not have.",
+        value: |zone| zone.reports.unknown_rule as f64,
+    },
+    Family {
+        name: "unsent_bans",
+        help: "Bans that hold on this host, and wait to be sent to Kafka.",
+        value: |zone| zone.reports.unsent_bans as f64,
+    },
+];
+
+const RULE_FAMILIES: &[Family<RuleStatus, u64>] = &[
+    Family {
+        name: "rule_reports_total",
+        help: "Reports that the rule has seen.",
+        value: |rule| rule.reports,
+    },
+    Family {
+        name: "rule_exempt_reports_total",
+        help: "Reports whose client must not be banned.",
+        value: |rule| rule.exempt,
+    },
+    Family {
+        name: "rule_bans_total",
+        help: "Bans that the rule has made or, in a dry run, would have.",
+        value: |rule| rule.bans,
+    },
+    Family {
+        name: "rule_over_ceiling_total",
+        help: "Bans that the rule's ceiling held back.",
+        value: |rule| rule.over_ceiling,
+    },
 ];
 
 /// A source that has no value for one of these has no sample.
@@ -78,6 +121,11 @@ const SOURCE_FAMILIES: &[Family<SourceStatus, Option<u64>>] = &[
         name: "source_entries",
         help: "Entries that the source holds.",
         value: |source| Some(source.entries),
+    },
+    Family {
+        name: "source_hits_total",
+        help: "Requests that the source's entries have refused on this host.",
+        value: |source| Some(source.hits),
     },
     Family {
         name: "source_error",
@@ -150,6 +198,17 @@ pub(super) fn render(status: &Status) -> String {
                 if let Some(value) = (family.value)(source) {
                     page.sample(&[("zone", zone_name), ("source", source_name)], value);
                 }
+            }
+        }
+    }
+    for family in RULE_FAMILIES {
+        page.family(family.name, family.help);
+        for (zone_name, zone) in &status.zones {
+            for (rule_name, rule) in &zone.rules {
+                page.sample(
+                    &[("zone", zone_name), ("rule", rule_name)],
+                    (family.value)(rule),
+                );
             }
         }
     }

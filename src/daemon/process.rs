@@ -14,6 +14,7 @@ use signal_hook::iterator::Signals;
 use super::changes::Queue;
 use super::commands::Commands;
 use super::http;
+use super::reports::ReportSocket;
 use super::socket::Socket;
 use super::validate::validate;
 use super::zones::Zones;
@@ -48,6 +49,7 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
     if let Some(address) = config.metrics_listen {
         http::spawn(address, zones.clone())?;
     }
+    let mut reports = ReportSocket::listen(&run_dir, zones.clone())?;
     let mut socket = Socket::listen(config.socket_path(), commands.clone())?;
     log::info!(
         "running; commands are taken on {}",
@@ -55,8 +57,9 @@ pub fn run(config_path: &Path, force: bool) -> Result<()> {
     );
     notify(NotifyState::Ready);
 
-    let outcome = supervise(&signals, &run_dir, &mut socket, &commands);
+    let outcome = supervise(&signals, &run_dir, &mut socket, &mut reports, &commands);
     notify(NotifyState::Stopping);
+    reports.close();
     socket.close();
     commands.queue.close();
     zones.close();
@@ -69,6 +72,7 @@ fn supervise(
     signals: &Receiver<i32>,
     run_dir: &RunDir,
     socket: &mut Socket,
+    reports: &mut ReportSocket,
     commands: &Commands,
 ) -> Result<()> {
     let zones = &commands.zones;
@@ -83,7 +87,8 @@ fn supervise(
         }
         let restored = run_dir
             .restore_if_deleted()
-            .and_then(|()| socket.restore_if_deleted());
+            .and_then(|()| socket.restore_if_deleted())
+            .and_then(|()| reports.restore_if_deleted(run_dir));
         match restored {
             Ok(()) => failing_since = None,
             Err(error) => {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::config::{FeedConfig, KAFKA, KafkaConfig, ZoneConfig};
+use crate::reports::Monitor;
 use crate::source::{SourceHandle, feed, kafka};
 use crate::zone::{Maintenance, Zone};
 
@@ -63,15 +64,17 @@ struct RunningSource {
 /// A zone that is published. Dropping this stops its sources.
 pub(super) struct RunningZone {
     pub zone: Arc<Zone>,
+    pub monitor: Arc<Monitor>,
     sources: BTreeMap<String, RunningSource>,
 }
 
 impl RunningZone {
     /// Starts the zone's maintenance, but no source yet.
-    pub fn start(zone: Arc<Zone>) -> Result<Self> {
+    pub fn start(zone: Arc<Zone>, monitor: Monitor) -> Result<Self> {
         Maintenance::spawn(zone.clone())?;
         Ok(Self {
             zone,
+            monitor: Arc::new(monitor),
             sources: BTreeMap::new(),
         })
     }

@@ -8,9 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use bloom_blocklist_core::escape::quote;
 use parking_lot::{Mutex, RwLock};
 
+use super::holdings;
 use super::running::{RunningZone, Setups};
 use super::validate::validate;
 use crate::config::{Config, ZoneConfig};
+use crate::reports::Monitor;
 use crate::zone::status::Status;
 use crate::zone::{PreparedSettings, RunDir, Zone};
 
@@ -179,7 +181,10 @@ impl Zones {
                 zone.name,
                 zone.status().entries
             );
-            let running = RunningZone::start(zone.clone())?;
+            let state_dir = &self.first_config.state_dir;
+            let map_path = self.run_dir.map_path(&zone.name);
+            let monitor = Monitor::start(zone.clone(), state_dir, map_path, holdings::explain)?;
+            let running = RunningZone::start(zone.clone(), monitor)?;
             let running = all.entry(zone.name.clone()).or_insert(running);
             return running.start_missing(step.setups);
         };
@@ -202,11 +207,14 @@ impl Zones {
     fn close_where(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<String> {
         let mut all = self.running.write();
         let chosen = all.extract_if(.., |name, _| is_chosen(name));
-        let zones: Vec<_> = chosen.map(|(_, running)| running.zone).collect();
+        let zones: Vec<_> = chosen
+            .map(|(_, running)| (running.zone, running.monitor))
+            .collect();
         drop(all);
         let mut names = Vec::new();
-        for zone in zones {
+        for (zone, monitor) in zones {
             zone.close();
+            monitor.close();
             names.push(zone.name.clone());
         }
         names
@@ -227,6 +235,10 @@ impl Zones {
         self.with(name, |running| running.zone.clone())
     }
 
+    pub fn monitor(&self, name: &str) -> Result<Arc<Monitor>> {
+        self.with(name, |running| running.monitor.clone())
+    }
+
     pub fn are_responsive(&self) -> bool {
         let all = self.running.read();
         all.values().all(|running| running.zone.is_responsive())
@@ -235,7 +247,9 @@ impl Zones {
     pub fn status(&self) -> Status {
         let mut status = Status::default();
         for (name, running) in self.running.read().iter() {
-            status.zones.insert(name.clone(), running.zone.status());
+            let mut zone = running.zone.status();
+            running.monitor.complete(&mut zone);
+            status.zones.insert(name.clone(), zone);
         }
         status
     }

@@ -151,6 +151,7 @@ impl<'a> GroupEditor<'a> {
             .to_value()?;
         let removed = removed.iter().join(" ");
         producer.send(self.last_records.iter().map(|(&partition, last)| Outgoing {
+            author: None,
             key: self.key.into(),
             value: value.clone(),
             partition: Some(partition),

@@ -1,4 +1,4 @@
-//! Sending a command's records to the topic.
+//! Sending records to the topic.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::client::{self, Callbacks};
 use crate::config::KafkaConfig;
 use crate::user::User;
 
+const CONNECT_TIME: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A record that is to be sent.
@@ -21,6 +22,8 @@ pub(crate) struct Outgoing {
     pub value: Option<Vec<u8>>,
     /// Without one, the key chooses the partition.
     pub partition: Option<i32>,
+    /// Who is named in place of this process's user.
+    pub author: Option<String>,
     /// The headers besides `author`.
     pub headers: Vec<(&'static str, String)>,
 }
@@ -31,6 +34,7 @@ impl Outgoing {
             key: key.into(),
             value: Some(value),
             partition: None,
+            author: None,
             headers: Vec::new(),
         }
     }
@@ -40,12 +44,13 @@ impl Outgoing {
             key: key.to_vec(),
             value: None,
             partition,
+            author: None,
             headers: Vec::new(),
         }
     }
 }
 
-/// A producer that signs each record with an `author` header.
+/// A producer that signs each record with an `author` header, `user@host`.
 ///
 /// It is not idempotent, since waiting for a producer id would take most of a command's time.
 /// Nothing needs it: a record that arrives twice means the same, and one [`Producer::send`] has at
@@ -53,15 +58,29 @@ impl Outgoing {
 pub(crate) struct Producer {
     inner: BaseProducer<Callbacks>,
     topic: String,
-    author: String,
+    user: String,
+    host: String,
 }
 
 impl Producer {
     pub fn new(config: &KafkaConfig) -> Result<Self> {
+        Self::with_linger(config, "2")
+    }
+
+    /// A producer that is connected before the first ban comes, and sends each without delay.
+    pub fn for_rules(config: &KafkaConfig) -> Result<Self> {
+        let producer = Self::with_linger(config, "0")?;
+        let client = producer.inner.client();
+        // If the brokers are away, the first record will say so.
+        let _ = client.fetch_metadata(Some(&config.topic), CONNECT_TIME);
+        Ok(producer)
+    }
+
+    fn with_linger(config: &KafkaConfig, milliseconds: &str) -> Result<Self> {
         let defaults = [
             ("message.timeout.ms", "30000"),
             ("compression.type", "lz4"),
-            ("linger.ms", "2"),
+            ("linger.ms", milliseconds),
         ];
         let required = [
             ("acks", "all"),
@@ -71,7 +90,8 @@ impl Producer {
         Ok(Self {
             inner: client::create(config, &defaults, &required)?,
             topic: config.topic.clone(),
-            author: author(),
+            user: User::current().login_name(),
+            host: host_name(),
         })
     }
 
@@ -100,9 +120,10 @@ impl Producer {
 
     /// Waits for room in librdkafka's queue, unless a record has already failed.
     fn enqueue(&self, outgoing: &Outgoing) -> Result<(), KafkaError> {
+        let author = outgoing.author.as_ref().unwrap_or(&self.user);
         let mut headers = OwnedHeaders::new_with_capacity(1).insert(Header {
             key: "author",
-            value: Some(&self.author),
+            value: Some(&format!("{author}@{}", self.host)),
         });
         for (key, value) in &outgoing.headers {
             let value = Some(value);
@@ -142,9 +163,7 @@ impl Producer {
     }
 }
 
-/// `user@host`.
-fn author() -> String {
-    let user = User::current().login_name();
+fn host_name() -> String {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    format!("{user}@{}", host.trim_end())
+    host.trim_end().to_owned()
 }

@@ -1,12 +1,13 @@
 //! The run directory: who may write there, and who may read the maps.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use bloom_blocklist_core::file_id::FileId;
-use bloom_blocklist_core::map;
+use bloom_blocklist_core::{map, report};
 use nix::unistd::{Gid, Group};
 use parking_lot::Mutex;
 
@@ -76,6 +77,11 @@ impl RunDir {
         map::path_in(&self.path, zone)
     }
 
+    /// Where workers send their reports.
+    pub fn report_socket_path(&self) -> PathBuf {
+        self.path.join(report::SOCKET_NAME)
+    }
+
     /// Makes the directory and takes its lock again, if they were deleted.
     pub fn restore_if_deleted(&self) -> Result<()> {
         let mut lock = self.lock.lock();
@@ -95,13 +101,19 @@ impl RunDir {
         self.restore_if_deleted()?;
         let _ = fs::remove_file(path);
         let file = files::create_private(path)?;
-        self.give_to_workers(&file)?;
+        self.give_to_workers(|gid| fchown(&file, None, Some(gid)))?;
         file.set_permissions(Permissions::from_mode(0o640))?;
         Ok(file)
     }
 
-    fn give_to_workers(&self, file: &File) -> Result<()> {
-        let give_to = |group: &Group| fchown(file, None, Some(group.gid.as_raw()));
+    /// Lets the workers' group, and nobody else, send to a socket.
+    pub fn let_workers_write(&self, socket: &Path) -> Result<()> {
+        self.give_to_workers(|gid| lchown(socket, None, Some(gid)))?;
+        Ok(fs::set_permissions(socket, Permissions::from_mode(0o620))?)
+    }
+
+    fn give_to_workers(&self, set_group: impl Fn(u32) -> io::Result<()>) -> Result<()> {
+        let give_to = |group: &Group| set_group(group.gid.as_raw());
         if let Some(group) = &self.group {
             return give_to(group).with_context(|| {
                 format!(

@@ -34,6 +34,34 @@ pub struct ZoneStatus {
     pub failed_changes: u64,
     pub apply_seconds: f64,
     pub sources: BTreeMap<String, SourceStatus>,
+    pub reports: ReportStatus,
+    pub rules: BTreeMap<String, RuleStatus>,
+    /// What is amiss with rules and reports. A client can cause it, so the zone stays healthy.
+    pub warnings: Vec<String>,
+}
+
+/// What workers have told a zone since the updater started.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ReportStatus {
+    pub received: u64,
+    pub dropped: u64,
+    /// Reports to rules that the zone does not have.
+    pub unknown_rule: u64,
+    /// Bans that hold here, and wait to be sent to Kafka.
+    pub unsent_bans: u64,
+}
+
+/// What one rule has done since the updater started.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub dry_run: bool,
+    pub reports: u64,
+    /// Those of the reports whose client must not be banned.
+    pub exempt: u64,
+    /// In a dry run, the bans that it would have made.
+    pub bans: u64,
+    /// The bans that its ceiling held back.
+    pub over_ceiling: u64,
 }
 
 /// One source in a [`ZoneStatus`].
@@ -41,6 +69,8 @@ pub struct ZoneStatus {
 pub struct SourceStatus {
     pub kind: String,
     pub entries: u64,
+    /// The requests that its entries have refused on this host.
+    pub hits: u64,
     pub digest: String,
     pub ready: bool,
     pub error: Option<String>,

@@ -83,3 +83,25 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="BlocklistKafkaStalled",zone="held"}', value: 1}
+
+  # Zone "bad" has each fault of rules and reports. Zone "good" had them long ago.
+  - interval: 1m
+    input_series:
+      - {series: 'bloom_blocklist_dropped_reports_total{zone="bad"}', values: 0+5x90}
+      - {series: 'bloom_blocklist_worker_dropped_reports_total{zone="away"}', values: 0+5x90}
+      - {series: 'bloom_blocklist_rule_over_ceiling_total{zone="bad"}', values: 0+5x90}
+      - {series: 'bloom_blocklist_unknown_rule_reports_total{zone="bad"}', values: 0+5x90}
+      - {series: 'bloom_blocklist_unsent_bans{zone="bad"}', values: 3x90}
+      - {series: 'bloom_blocklist_dropped_reports_total{zone="good"}', values: 5x90}
+      - {series: 'bloom_blocklist_rule_over_ceiling_total{zone="good"}', values: 5x90}
+      - {series: 'bloom_blocklist_unknown_rule_reports_total{zone="good"}', values: 5x90}
+      - {series: 'bloom_blocklist_unsent_bans{zone="good"}', values: 3x20 0x70}
+    promql_expr_test:
+      - expr: count by (alertname, zone) (ALERTS{alertstate="firing",zone!=""})
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{alertname="BlocklistReportsDropped",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistReportsDropped",zone="away"}', value: 1}
+          - {labels: '{alertname="BlocklistRuleAtCeiling",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistRuleUnknown",zone="bad"}', value: 1}
+          - {labels: '{alertname="BlocklistBansUnsent",zone="bad"}', value: 1}

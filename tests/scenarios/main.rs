@@ -16,5 +16,6 @@ mod monitoring;
 mod nginx;
 mod operations;
 mod reload;
+mod rules;
 mod store;
 mod zones;

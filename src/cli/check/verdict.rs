@@ -110,6 +110,7 @@ impl Checker {
                 reason: String::new(),
                 expires: (attributes.expires != NEVER).then_some(attributes.expires),
                 record: None,
+                hits: None,
             }
         });
         if outcome > answer.outcome {
