@@ -120,12 +120,18 @@ fn site_of_format_1(silent_broker: &TcpListener) -> Site {
     site
 }
 
+/// `list --json`, as the release with format 1 printed it.
+fn list_without_hits(site: &Site) -> String {
+    site.ok("list --json")
+        .replace(r#","hits":0,"last_hit":null"#, "")
+}
+
 #[test]
 fn a_store_of_format_1_opens_whole() {
     let broker = TcpListener::bind("127.0.0.1:0").unwrap();
     let site = site_of_format_1(&broker);
     let _updater = site.start();
-    assert_eq!(site.ok("list --json"), FORMAT_1_LIST);
+    assert_eq!(list_without_hits(&site), FORMAT_1_LIST);
     let status = site.status();
     let expected = include_str!("../data/format-1/status.json");
     let expected: serde_json::Value = serde_json::from_str(expected).unwrap();
@@ -178,7 +184,7 @@ fn killed_at_each_write_of_its_migration_a_store_of_format_1_still_opens_whole()
             std::fs::remove_dir(site.path("run/control.sock")).unwrap();
 
             let mut updater = site.start();
-            assert_eq!(site.ok("list --json"), FORMAT_1_LIST, "{inject}");
+            assert_eq!(list_without_hits(&site), FORMAT_1_LIST, "{inject}");
             updater.stop(Signal::SIGTERM);
             // This is the last byte of SQLite's user_version.
             assert_eq!(std::fs::read(site.path("state/edge.db")).unwrap()[63], 2);
