@@ -22,8 +22,10 @@ mod url;
 mod url_parser;
 mod url_parts;
 
-pub use address::{parse_address, parse_client, quick_network};
-pub use agent::{Agent, MAX_AGENT_LEN};
+pub(crate) use address::parse_client;
+pub use address::{parse_address, quick_network};
+pub use agent::Agent;
+pub(crate) use agent::MAX_AGENT_LEN;
 pub use error::{Cause, EntryError};
 pub use geo::{Country, GeoLabel};
 pub use host::MAX_HOST_LEN;

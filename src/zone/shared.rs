@@ -136,6 +136,7 @@ impl Zone {
         if outcome.as_ref().is_err_and(anyhow::Error::is::<NoRoom>) {
             // Expired entries must not crowd out live ones. Maintenance reports a sweep that fails.
             let _ = self.sweep();
+            // Room can have come only from a change since: this sweep, or another thread's.
             if self.report.lock().changes() > changes_before {
                 outcome = self.try_change(source, rebuild, &mut make);
             }

@@ -40,8 +40,8 @@ pub enum Cause {
     MailAddress,
     #[error("the host has an empty label")]
     EmptyLabel,
-    #[error("the host is longer than {} bytes", super::host::MAX_HOST_LEN)]
-    LongHost,
+    #[error("the host is longer than {0} bytes")]
+    LongHost(usize),
     #[error("a host cannot contain {0:?}")]
     HostCharacter(char),
     #[error("the host is not a valid international domain name")]

@@ -56,6 +56,8 @@ impl Parsed {
 
     #[inline]
     fn read(text: &[u8]) -> Result<Self, Cause> {
+        // A canonical spelling can be somewhat longer than the text, so all that comes near the limit
+        // is measured.
         if text.len() > MAX_LEN / 2 {
             Self::read_long(text)
         } else {

@@ -93,7 +93,7 @@ fn parse_host(parts: &UrlParts<'_>, out: &mut Vec<u8>) -> Result<Scope, Cause> {
         return Err(Cause::NoHost);
     }
     if name.len() > MAX_HOST_LEN {
-        return Err(Cause::LongHost);
+        return Err(Cause::LongHost(MAX_HOST_LEN));
     }
     let is_address = match write_host(name, out) {
         HostKind::Name => false,
@@ -108,7 +108,7 @@ fn parse_host(parts: &UrlParts<'_>, out: &mut Vec<u8>) -> Result<Scope, Cause> {
             Some(b'*') => return Err(Cause::Glob),
             Some(b'[') if out[0] == b'[' && out.contains(&b':') => return Err(Cause::Ipv6),
             Some(&other) => return Err(Cause::HostCharacter(other.into())),
-            None if out.len() > MAX_HOST_LEN => return Err(Cause::LongHost),
+            None if out.len() > MAX_HOST_LEN => return Err(Cause::LongHost(MAX_HOST_LEN)),
             None if out.split(|&byte| byte == b'.').any(<[u8]>::is_empty) => {
                 return Err(Cause::EmptyLabel);
             }

@@ -14,8 +14,8 @@ const MAGIC: u64 = u64::from_le_bytes(*b"BLOOMMAP");
 /// The map's format. A module and an updater work together only if theirs are the same.
 pub const VERSION: u64 = 3;
 
-// The fixed words of the header never change once they are written. These are their indexes among
-// themselves, after the magic and the version; `place_of` gives their places in the map.
+// The header's *fixed words* never change once they are written, and are checksummed as one array.
+// These are indexes into that array, which starts with the magic and the version.
 const SECRETS: usize = 2;
 const FLAGS_AND_SOURCES: usize = 5;
 const FILTER_BLOCKS: usize = 6;
@@ -26,7 +26,8 @@ const TREE_BOUNDARIES: usize = 16;
 const PREFIX_WORDS: usize = TREE_BOUNDARIES + TREES;
 const FIXED_WORDS: usize = PREFIX_WORDS + 1;
 
-/// The fixed words after the checksum lie behind those that change.
+/// Where a fixed word lies in the map. The first sixteen are at its start. The words that change come
+/// next, at places that no version may move, so the other fixed words lie behind the last of those.
 fn place_of(fixed_word: usize) -> usize {
     if fixed_word <= CHECKSUM {
         fixed_word

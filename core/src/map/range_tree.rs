@@ -18,9 +18,17 @@ const MAX_LAYERS: usize = 10;
 /// A map has a tree for each database and family.
 pub const TREES: usize = 4;
 
+/// What a database says of an address.
+#[derive(Clone, Copy)]
+pub enum Database {
+    Countries,
+    Asns,
+}
+
+/// Which of a map's trees has this database's ranges of one family.
 #[inline(always)]
-pub fn tree_number(is_asn: bool, is_v6: bool) -> usize {
-    2 * usize::from(is_asn) + usize::from(is_v6)
+pub fn tree_number(database: Database, is_v6: bool) -> usize {
+    2 * database as usize + usize::from(is_v6)
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -89,6 +89,9 @@ impl<M: Memory> Map<M> {
     }
 
     /// The number of probes, if the filter alone shows that no entry covers any value.
+    ///
+    /// Here and in each `screen_` function below, `None` means "not shown to be clear", for whatever
+    /// reason: a hit, a case with no quick way, or a change meanwhile. The exact lookup then decides.
     #[inline(always)]
     pub(super) fn screen(&self, subject: &Subject<'_>, scratch: &mut Scratch) -> Option<u64> {
         self.on_one_generation(

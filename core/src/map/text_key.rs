@@ -18,8 +18,10 @@ use super::table::Anchor;
 use super::url_key::{UrlDigest, UrlHash};
 use crate::entry::{Country, Entry, GeoLabel, MAX_AGENT_LEN, MAX_PATTERN_SEGMENTS, Pattern};
 
+/// The variant of every entry that is filed here.
 pub const TEXT_VARIANT: u8 = 0;
 
+/// What a text is. It goes into the hash and the digest, so equal bytes of two kinds never match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TextKind {
     Token = 1,

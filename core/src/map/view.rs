@@ -7,7 +7,7 @@ use super::geo_index::position;
 use super::kinds::Kinds;
 use super::memory::Memory;
 use super::places;
-use super::range_tree::tree_number;
+use super::range_tree::{Database, tree_number};
 use super::subject::Subject;
 use super::table::TableId;
 use crate::entry::{Country, GeoLabel};
@@ -58,27 +58,29 @@ impl<M: Memory> Map<M> {
         subject: &Subject<'_>,
         kinds: Kinds,
     ) -> impl Iterator<Item = GeoLabel> + use<M> {
-        let look_up = |is_asn, wanted| {
+        let look_up = |database, wanted| {
             let client = subject
                 .address
                 .filter(|client| client.is_single() && kinds.has_any(wanted))?;
-            self.layout.trees[tree_number(is_asn, client.is_v6)]
+            self.layout.trees[tree_number(database, client.is_v6)]
                 .get(&self.memory, position(client.address()))
         };
-        let country = subject.geo.or_else(|| look_up(false, Kinds::COUNTRIES));
+        let country = subject
+            .geo
+            .or_else(|| look_up(Database::Countries, Kinds::COUNTRIES));
         let is_in_a_country =
             matches!(country, Some(GeoLabel::Country(country)) if country != Country::ANY);
         let any_country = (is_in_a_country && kinds.has_any(Kinds::ANY_COUNTRY))
             .then_some(GeoLabel::Country(Country::ANY));
         // The narrowest comes first, since the first entry that is found decides.
-        [look_up(true, Kinds::ASN), country, any_country]
+        [look_up(Database::Asns, Kinds::ASN), country, any_country]
             .into_iter()
             .flatten()
     }
 
     /// Whether a check has any use for a request's `User-Agent`.
     #[inline(always)]
-    pub fn has_agents(&self) -> bool {
+    pub(crate) fn has_agents(&self) -> bool {
         Kinds::read(&self.memory).has_any(Kinds::AGENT)
     }
 
@@ -90,7 +92,7 @@ impl<M: Memory> Map<M> {
 
     /// Whether a new file is taking this one's place.
     #[inline]
-    pub fn is_moving(&self) -> bool {
+    pub(crate) fn is_moving(&self) -> bool {
         self.memory.load(places::MOVING) != 0
     }
 

@@ -292,8 +292,8 @@ impl<M: Memory> MapWriter<M> {
         let Map { memory, layout } = &self.map;
         let anchor = &edit.anchor;
         // Where case is ignored, "/A" and "/a" look alike. Each needs a slot, or removing one would lift both.
-        let may_be_twin = layout.ignore_case && anchor.table == TableId::Digest;
-        if existing.same.is_some() && !may_be_twin {
+        let may_look_alike = layout.ignore_case && anchor.table == TableId::Digest;
+        if existing.same.is_some() && !may_look_alike {
             return None;
         }
         let slot = existing.free.expect("room was made for the change");
@@ -334,7 +334,8 @@ impl<M: Memory> MapWriter<M> {
 /// Stages edits, a few behind the caller so that their cache misses overlap. Dropping it stages the last.
 ///
 /// One change edits each pair of entry and attributes at most once. Inserting what is there, or
-/// removing what is not, does nothing; but a map that ignores case can tell that only of a network.
+/// removing what is not, does nothing. The exception is a map that ignores case: it cannot tell `/A`
+/// from `/a`, so there the caller must insert only new texts, and remove only those that it inserted.
 pub struct Loader<'a, M: Memory> {
     writer: &'a mut MapWriter<M>,
     pending: Vec<Edit>,
