@@ -84,8 +84,8 @@ pub(super) fn read_document(
     let is_empty_list = !shape.has_filled_list && (shape.says_no_rows || !shape.has_values);
     ensure!(
         dialect != Dialect::Any || !pending.is_unused() || is_empty_list,
-        "no entries were found in the JSON; set column to the key that has the entries; \
-         {KIND_HINT}"
+        "no addresses or other entries were found in the JSON; set column to the key that has \
+         them; {KIND_HINT}"
     );
     pending.send_all(out);
     indicators.finish(out);

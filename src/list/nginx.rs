@@ -257,7 +257,8 @@ impl Reader {
                 BlockKind::Ignored(None)
             }
             Selection::Unstated if !is_geo => BlockKind::Ignored(Some(
-                "it is in a map block; to read one, set kind to \"agent\" or \"url\", or column to the variable that it sets",
+                "it is in a map block; to read one, set column to the variable that it sets, or \
+                 kind to \"agent\" or \"url\"",
             )),
             Selection::Unstated => BlockKind::Geo,
         })
