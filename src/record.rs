@@ -54,7 +54,22 @@ impl StateRecord {
 impl ChangeRecord {
     /// `sent` is the record's timestamp, from which its `ttl` counts.
     pub fn parse(value: &[u8], sent: Duration) -> Result<Self> {
-        let mut fields = Fields::parse(value)?;
+        Self::from_fields(Fields::parse(value)?, sent)
+    }
+
+    /// The same as [`ChangeRecord::parse`], but it refuses to add a mistyped network as a URL. A
+    /// topic's records are not read this way, since they must mean what they always have.
+    pub fn parse_strictly(value: &[u8], sent: Duration) -> Result<Self> {
+        let fields = Fields::parse(value)?;
+        if let Some(spellings) = &fields.add {
+            for spelling in &spellings.0 {
+                Parsed::check_for_typo(spelling.as_bytes())?;
+            }
+        }
+        Self::from_fields(fields, sent)
+    }
+
+    fn from_fields(mut fields: Fields, sent: Duration) -> Result<Self> {
         ensure!(
             fields.entries.is_none(),
             "\"entries\" belongs in a record with a key; without one, use \"add\""

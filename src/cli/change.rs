@@ -111,7 +111,7 @@ pub fn apply(target: &Target, args: &Apply, out: &mut impl Write) -> Result<()> 
     list::decode(input::open(&args.file)?)
         .take(record::MAX_SIZE as u64 + 1)
         .read_to_end(&mut json)?;
-    let record = ChangeRecord::parse(&json, clock::since_epoch())
+    let record = ChangeRecord::parse_strictly(&json, clock::since_epoch())
         .with_context(|| args.file.display().to_string())?;
     // In a record that also adds, "allow" describes the additions alone.
     let removal = match record.terms.action {

@@ -184,3 +184,16 @@ fn a_source_that_holds_nothing_is_forgotten() {
     site.ok("add /d --source emptied");
     assert_eq!(site.list(), ["/c", "/d"]);
 }
+
+#[test]
+fn apply_refuses_a_mistyped_network_unless_it_has_a_scheme() {
+    let (site, _updater) = Site::running("");
+    let record = r#"{"add": ["192.0.2.7", "203.0.113.0/2O"]}"#;
+    let refusal = site.cli_with(&["apply", "-"], record).error();
+    assert_has(&refusal, "write its scheme");
+    assert!(site.list().is_empty());
+
+    apply(&site, &[], r#"{"add": ["http://203.0.113.0/2O"]}"#);
+    let removed = apply(&site, &[], r#"{"remove": ["203.0.113.0/2O"]}"#);
+    assert_has(&removed, "removed 1 entry");
+}
