@@ -16,6 +16,8 @@ pub struct FeedState {
     pub last_modified: Option<String>,
     /// The format and column by which a download was last found to have entries.
     pub reading: Option<String>,
+    /// The commonest kind in that download. It outlasts a time in which the list is empty.
+    pub kind: Option<String>,
     /// Whether the last good download ended with a line break.
     pub ends_line: bool,
     /// A hash of a download's entries,

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::content::Difference;
 use super::download::Download;
 use crate::config::FeedConfig;
-use crate::list::List;
+use crate::list::{Kind, List};
 use crate::model::FeedState;
 
 /// A list of fewer entries may grow and shrink as it likes.
@@ -72,9 +72,21 @@ impl Update<'_> {
     /// Where a feed holds several kinds, any of them may become the commonest.
     fn change_of_kind(&self) -> Option<String> {
         let new = self.list.commonest_kind()?;
-        let old = self.difference.old_kinds.first()?;
-        let is_expected = self.config.kinds == [new] || self.difference.old_kinds.contains(&new);
+        let held = &self.difference.old_kinds;
+        let old = match held.first() {
+            Some(&kind) => kind,
+            None => self.kind_before_it_was_empty()?,
+        };
+        let is_expected = new == old || self.config.kinds == [new] || held.contains(&new);
         (!is_expected).then(|| format!("is mostly of kind {new}, where it was of kind {old}"))
+    }
+
+    /// A feed whose settings name its kinds may come back with any of them.
+    fn kind_before_it_was_empty(&self) -> Option<Kind> {
+        if !self.config.kinds.is_empty() {
+            return None;
+        }
+        self.old.kind.as_ref()?.parse().ok()
     }
 
     /// A new layout is harmless if it gives much the same entries. If not, it may be misread.

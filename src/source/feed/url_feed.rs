@@ -117,6 +117,7 @@ fn update(feed: &Feed<'_>, request: &Request, attempt: Attempt, force: bool) -> 
     let settings = reading_settings(feed, request);
     if state.settings != settings {
         state.reading = None;
+        state.kind = None;
     }
     let has_expired_entries = state.changes_at.is_some_and(|at| at <= clock::now());
     let is_current = state.settings == settings && !has_expired_entries && !force;
@@ -163,6 +164,7 @@ fn replace(
     }
     if !list.entries.is_empty() {
         state.reading = Some(list.summary.reading.clone());
+        state.kind = list.commonest_kind().map(|kind| kind.to_string());
     }
     state.ends_line = download.ends_line();
     state.etag = download.etag();

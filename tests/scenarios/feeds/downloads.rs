@@ -325,3 +325,20 @@ fn a_proxy_is_used_as_curl_would_use_it_and_never_passed_over() {
     assert_has(&site.cli("refresh").error(), "ALL_PROXY");
     assert_eq!(origin.requests().len(), 2);
 }
+
+#[test]
+fn a_download_keeps_to_its_kind_through_a_time_without_rows() {
+    let publisher = Publisher::start(ok("203.0.113.7\n"));
+    let (site, mut updater) = Site::running(&publisher.feed(""));
+    site.await_ready();
+    publisher.play(ok("# Nothing today\n"));
+    assert_has(&site.ok("refresh"), "1 removed");
+
+    updater.stop(Signal::SIGTERM);
+    let _updater = site.start();
+    publisher.play(ok("shop.example is for sale\n"));
+    assert_has(&site.cli("refresh").error(), "it was of kind address");
+    publisher.play(ok("203.0.113.8\n"));
+    site.ok("refresh");
+    assert_eq!(site.list(), ["203.0.113.8"]);
+}
