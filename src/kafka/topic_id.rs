@@ -15,16 +15,15 @@ pub fn topic_id<C: ClientContext>(
     timeout: Duration,
 ) -> Option<u128> {
     let name = CString::new(topic).ok()?;
-    let (handle, timeout) = (client.native_ptr(), timeout.as_millis() as i32);
+    let handle = client.native_ptr();
+    let timeout = timeout.as_millis() as i32;
     let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
     // SAFETY: `client` keeps the handle alive. Each object is made here, is destroyed once, and
     // outlives its uses; librdkafka copies the request's arguments, and counts references to the queue.
     unsafe {
         let topics = sys::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
-        let (queue, options) = (
-            sys::rd_kafka_queue_new(handle),
-            sys::rd_kafka_AdminOptions_new(handle, operation),
-        );
+        let queue = sys::rd_kafka_queue_new(handle);
+        let options = sys::rd_kafka_AdminOptions_new(handle, operation);
         let mut complaint = [0; 128];
         sys::rd_kafka_AdminOptions_set_request_timeout(
             options,
@@ -56,10 +55,8 @@ unsafe fn read_id(event: *mut sys::rd_kafka_event_t) -> Option<u128> {
             return None;
         }
         let id = sys::rd_kafka_TopicDescription_topic_id(description).as_ref()?;
-        let (high, low) = (
-            sys::rd_kafka_Uuid_most_significant_bits(id),
-            sys::rd_kafka_Uuid_least_significant_bits(id),
-        );
+        let high = sys::rd_kafka_Uuid_most_significant_bits(id);
+        let low = sys::rd_kafka_Uuid_least_significant_bits(id);
         Some(u128::from(high as u64) << 64 | u128::from(low as u64))
     }
 }

@@ -7,7 +7,7 @@
 //! 3. `committer` calls `Zone::change` once for the batch and its offsets.
 //! 4. Inside that change, `keys` finds each key's winning record, and edits the entries to match.
 //!
-//! A new host and `resync` take the same path into a staged copy, which `adoption` then publishes.
+//! A new host and `resync` take the same path into a shadow copy, which `adoption` then publishes.
 //! Beside the path, `monitor` asks the brokers about the topic each second and reports what is wrong,
 //! `offsets` fits stored offsets to the topic, `prune` forgets spent keys, and `lookup` answers
 //! commands' questions about keys.

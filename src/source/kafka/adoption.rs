@@ -1,8 +1,8 @@
-//! Putting a staged copy of the topic in the `kafka` source's place, as one change.
+//! Putting a shadow copy of the topic in the `kafka` source's place, as one change.
 
 use anyhow::{Context, Result, ensure};
 
-use super::committer::{Committer, STAGED};
+use super::committer::{Committer, SHADOW};
 use crate::config::KAFKA;
 use crate::kafka::admin::Cleanup;
 use crate::kafka::topic::TopicInfo;
@@ -18,8 +18,8 @@ pub(super) enum RecordsSeen {
     Keyed,
 }
 
-/// What is known of the topic from which a copy was staged.
-pub(super) struct StagedCopy<'a> {
+/// What is known of the topic from which a shadow copy was read.
+pub(super) struct ShadowCopy<'a> {
     pub topic: &'a TopicInfo,
     pub starts: &'a Offsets,
     pub cleanup: Option<Cleanup>,
@@ -33,7 +33,7 @@ pub(super) fn has_a_list(context: &SourceContext) -> bool {
     state.is_some_and(|state| state.caught_up_at.is_some())
 }
 
-impl StagedCopy<'_> {
+impl ShadowCopy<'_> {
     /// Publishes the copy that `committer` has written, and describes the outcome.
     pub fn adopt(
         &self,
@@ -43,9 +43,9 @@ impl StagedCopy<'_> {
     ) -> Result<String> {
         let sources = context.zone.sources();
         let live = sources.get(KAFKA).context("the zone has no topic")?;
-        let staged = sources.get(STAGED).context("nothing is staged")?;
+        let shadow = sources.get(SHADOW).context("there is no shadow copy")?;
         let before = live.entries;
-        let after = staged.entries;
+        let after = shadow.entries;
         if has_a_list(context) {
             self.topic
                 .require_leaders()
@@ -70,7 +70,7 @@ impl StagedCopy<'_> {
             committer.note_missed(cause);
         }
         committer.save()?;
-        context.change(KAFKA, Rebuild::IfNeeded, |change| change.adopt(STAGED))?;
+        context.change(KAFKA, Rebuild::IfNeeded, |change| change.adopt(SHADOW))?;
         Ok(format!(
             "{after} entries, read from the start of the topic (before: {before})"
         ))

@@ -13,14 +13,14 @@ use crate::source::SourceContext;
 use crate::zone::{Change, NoRoom, Rebuild};
 
 /// The source into which a topic is read from its start. No valid name has a colon.
-pub(super) const STAGED: &str = "kafka:staged";
+pub(super) const SHADOW: &str = "kafka:staged";
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Which source takes the records.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Destination {
     /// The copy that no request sees.
-    Staged,
+    Shadow,
     Live,
 }
 
@@ -47,7 +47,7 @@ impl<'a> Committer<'a> {
         }
     }
 
-    /// Commits all of the batch that the zone has room for. A staged copy must take it whole.
+    /// Commits all of the batch that the zone has room for. A shadow copy must take it whole.
     pub fn commit(&mut self, batch: &RecordBatch) -> Result<()> {
         self.commit_what_fits(batch, 0..batch.len(), &mut None)
     }
@@ -68,7 +68,7 @@ impl<'a> Committer<'a> {
         mut edit: impl FnMut(&mut Change<'_>, &mut KafkaState) -> Result<()>,
     ) -> Result<()> {
         let name = match self.destination {
-            Destination::Staged => STAGED,
+            Destination::Shadow => SHADOW,
             Destination::Live => KAFKA,
         };
         let mut next = KafkaState::default();
@@ -76,7 +76,7 @@ impl<'a> Committer<'a> {
             next = self.state.clone();
             edit(change, &mut next)?;
             change.set_kind(match self.destination {
-                Destination::Staged => SourceKind::Staged(next.clone()),
+                Destination::Shadow => SourceKind::Staged(next.clone()),
                 Destination::Live => SourceKind::Kafka(next.clone()),
             });
             Ok(())
@@ -127,24 +127,24 @@ impl<'a> Committer<'a> {
     ) -> Result<()> {
         let now = self.context.zone.purge_time();
         let mut attempt = |rebuild| {
-            let mut size = u64::MAX;
+            let mut size = None;
             let outcome = self.change(rebuild, |change, state| {
                 batch.advance(records.clone(), state);
                 keys::apply(change, batch.versions(records.clone()), state, now)?;
-                size = change.source().entries;
+                size = Some(change.source().entries);
                 Ok(())
             });
             (outcome, size)
         };
         if let Some(refused_size) = *refused_size {
             let (outcome, size) = attempt(Rebuild::Never);
-            if outcome.is_ok() || size >= refused_size {
+            if outcome.is_ok() || size.is_none_or(|size| size >= refused_size) {
                 return outcome;
             }
         }
         let (outcome, size) = attempt(Rebuild::IfNeeded);
         if outcome.is_err() {
-            *refused_size = Some(size);
+            *refused_size = size.or(*refused_size);
         }
         outcome
     }

@@ -17,7 +17,7 @@ use crate::zone::Change;
 const MAX_STORED_KEY_LEN: usize = 256;
 const HIDDEN_TOKEN: &[u8] = b"(a token)";
 
-/// A key's state in one partition.
+/// What one partition says of a record key: its last record there.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Version<'a> {
     pub partition: i32,
@@ -71,7 +71,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// How the key holds each of the entries. The reason stays in the key table.
+    /// How the record key holds each of the entries. A holding's `holder` is its record key, which
+    /// is left out (`NO_KEY`) if it is just the entry's spelling. The reason stays in the key table.
     fn holding<'k>(&self, key: &'k [u8]) -> Holding<'k> {
         Holding {
             holder: if self.is_canonical {
@@ -208,21 +209,21 @@ pub(super) fn is_abbreviated(stored: &[u8]) -> bool {
 /// whose winner changes. Nothing that expired before `now` is held.
 pub(super) fn apply<'a>(
     change: &mut Change<'_>,
-    arrivals: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    new_versions: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     state: &mut KafkaState,
     now: u64,
 ) -> Result<()> {
     let mut edits = Batch::default();
     change
         .records()
-        .merge(arrivals, |key, arrivals, old, new| {
+        .merge(new_versions, |record_key, versions_of_key, old, new| {
             let mut versions = Versions::decode(old)?;
             let before = versions.winner();
             versions.uncount(state);
-            for encoded in arrivals.iter() {
-                let arrival = postcard::from_bytes(encoded)?;
-                if !versions.outdates(&arrival, state) {
-                    versions.insert(arrival);
+            for encoded in versions_of_key.iter() {
+                let version = postcard::from_bytes(encoded)?;
+                if !versions.outdates(&version, state) {
+                    versions.insert(version);
                 }
             }
             versions.count(state);
@@ -233,10 +234,10 @@ pub(super) fn apply<'a>(
             let after = versions.winner();
             if before != after {
                 if let Some(Winner { record, .. }) = before {
-                    release(key, &record, &mut edits, state);
+                    release(record_key, &record, &mut edits, state);
                 }
                 if let Some(Winner { record, .. }) = after {
-                    hold(key, &record, now, &mut edits, state);
+                    hold(record_key, &record, now, &mut edits, state);
                 }
             }
             Ok(())
@@ -247,21 +248,27 @@ pub(super) fn apply<'a>(
     change.edit(sorted.filter_map(|(entry, edit)| Some((entry, postcard::from_bytes(edit).ok()?))))
 }
 
-fn release(key: &[u8], record: &Record<'_>, edits: &mut Batch, state: &mut KafkaState) {
+fn release(record_key: &[u8], record: &Record<'_>, edits: &mut Batch, state: &mut KafkaState) {
     if let Some(digest) = &mut state.digest {
         digest.sum = digest.sum.wrapping_sub(record.digest(digest.since));
     }
-    let edit = Edit::Release(record.holding(key).holder);
+    let edit = Edit::Release(record.holding(record_key).holder);
     for entry in EntrySet::keys_in(record.entries) {
         edits.push(entry, &edit);
     }
 }
 
-fn hold(key: &[u8], record: &Record<'_>, now: u64, edits: &mut Batch, state: &mut KafkaState) {
+fn hold(
+    record_key: &[u8],
+    record: &Record<'_>,
+    now: u64,
+    edits: &mut Batch,
+    state: &mut KafkaState,
+) {
     if let Some(digest) = &mut state.digest {
         digest.sum = digest.sum.wrapping_add(record.digest(digest.since));
     }
-    let holding = record.holding(key);
+    let holding = record.holding(record_key);
     if holding.is_live(now) {
         for entry in EntrySet::keys_in(record.entries) {
             edits.push(entry, &Edit::Hold(holding));

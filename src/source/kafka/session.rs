@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::adoption::{self, RecordsSeen, StagedCopy};
+use super::adoption::{self, RecordsSeen, ShadowCopy};
 use super::batch::RecordBatch;
-use super::committer::{Committer, Destination, STAGED};
+use super::committer::{Committer, Destination, SHADOW};
 use super::intake::{Intake, Interruption, PollResult};
 use super::monitor::Monitor;
 use super::offsets;
@@ -33,7 +33,7 @@ const ADOPTION_RETRY_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     /// The topic is being read from its start, into a copy that no request sees.
-    Staging,
+    Copying,
     /// The copy is whole, but the zone refused it. A host with no list yet has nothing to go back
     /// to, so it reads on into the copy and tries again.
     AwaitingRoom { refused_at: Instant },
@@ -45,8 +45,8 @@ enum Phase {
 #[derive(Debug)]
 pub(super) enum Exit {
     Stopped,
-    /// The staged copy has taken the source's place, or a resync was refused.
-    StagingIsOver,
+    /// The shadow copy has taken the source's place, or a resync was refused.
+    CopyingIsOver,
     ResyncRequested,
     /// The topic is another one, or has a partition that is not assigned.
     TopicChanged,
@@ -74,7 +74,7 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Goes on from the stored offsets or, for a new host or a resync, starts a staged copy.
+    /// Goes on from the stored offsets or, for a new host or a resync, starts a shadow copy.
     pub fn start(
         context: &'a SourceContext,
         monitor: &'a Monitor<'a>,
@@ -94,12 +94,12 @@ impl<'a> Session<'a> {
                     digest: Some(DailyDigest::empty(context.zone.purge_time())),
                     ..KafkaState::default()
                 };
-                let committer = Committer::new(context, Destination::Staged, state);
-                (Phase::Staging, committer)
+                let committer = Committer::new(context, Destination::Shadow, state);
+                (Phase::Copying, committer)
             }
         };
-        if phase == Phase::Staging || sources.contains_key(STAGED) {
-            context.change(STAGED, Rebuild::IfNeeded, |change| {
+        if phase == Phase::Copying || sources.contains_key(SHADOW) {
+            context.change(SHADOW, Rebuild::IfNeeded, |change| {
                 change.restart_as(SourceKind::Staged(KafkaState::default()))
             })?;
         }
@@ -215,7 +215,7 @@ impl<'a> Session<'a> {
                 Ok(Exit::Truncated)
             }
             Interruption::Failed(error) => {
-                // The next session finds out where, but a staged copy just starts again.
+                // The next session finds out where, but a shadow copy just starts again.
                 if error.is::<OffsetOutOfRange>() && self.phase == Phase::Live {
                     self.committer.note_missed(error.to_string());
                     self.committer.save()?;
@@ -242,6 +242,9 @@ impl<'a> Session<'a> {
         if has_new_partition {
             return Ok(Some(Exit::TopicChanged));
         }
+        let is_retry_due = |refused_at: Instant| {
+            refused_at.elapsed() >= ADOPTION_RETRY_INTERVAL || self.resync.is_some()
+        };
         match self.phase {
             Phase::Live if self.resync.is_some() => Ok(Some(Exit::ResyncRequested)),
             Phase::Live => {
@@ -251,12 +254,9 @@ impl<'a> Session<'a> {
                 }
                 Ok(None)
             }
-            Phase::AwaitingRoom { refused_at }
-                if refused_at.elapsed() < ADOPTION_RETRY_INTERVAL && self.resync.is_none() =>
-            {
-                Ok(None)
-            }
-            Phase::Staging | Phase::AwaitingRoom { .. } if is_caught_up => self.adopt(),
+            Phase::AwaitingRoom { refused_at } if !is_retry_due(refused_at) => Ok(None),
+            Phase::Copying | Phase::AwaitingRoom { .. } if is_caught_up => self.adopt(),
+            // An operator is waiting for the resync, so it fails rather than outwait an outage.
             _ if latest.is_none() && self.resync.is_some() => {
                 bail!("the broker was lost while the topic was read")
             }
@@ -264,9 +264,9 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Puts the staged copy in the source's place.
+    /// Puts the shadow copy in the source's place.
     fn adopt(&mut self) -> Result<Option<Exit>> {
-        let copy = StagedCopy {
+        let copy = ShadowCopy {
             topic: &self.at_start,
             starts: &self.starts,
             cleanup: self.cleanup,
@@ -274,7 +274,7 @@ impl<'a> Session<'a> {
         };
         let has_a_list = adoption::has_a_list(self.context);
         let outcome = copy.adopt(self.context, &mut self.committer, self.resync.as_ref());
-        let mut exit = Some(Exit::StagingIsOver);
+        let mut exit = Some(Exit::CopyingIsOver);
         match &outcome {
             Ok(report) => {
                 log::info!("{}: {report}", self.context);
