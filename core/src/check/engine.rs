@@ -30,11 +30,41 @@ impl From<NoMemory> for Failure {
     }
 }
 
-/// What a zone said of a subject.
+/// What a zone said of a subject. It is filled in where it lies, as it is too large to move about cheaply.
 struct Answer<'r> {
     subject: Subject<'r>,
-    /// There is none while an optional zone has no map.
-    verdict: Option<Verdict>,
+    reply: Reply,
+}
+
+enum Reply {
+    /// The check's condition was false.
+    Skipped,
+    /// An optional zone has no map.
+    NoMap,
+    Verdict(Verdict),
+    Failed(Failure),
+}
+
+impl<'r> Answer<'r> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self {
+            subject: Subject::default(),
+            reply: Reply::Skipped,
+        }
+    }
+
+    /// Lets `ask` fill in the answer, and notes its failure or its panic as the reply.
+    #[inline(always)]
+    fn fill(&mut self, ask: impl FnOnce(&mut Self) -> Result<(), Failure>) {
+        let result = catching(
+            #[inline(always)]
+            || ask(self),
+        );
+        if let Err(failure) = result {
+            self.reply = Reply::Failed(failure);
+        }
+    }
 }
 
 /// Whether [`run`] may have something to do, or a refusal to repeat.
@@ -64,27 +94,17 @@ pub fn run<'r, E: Exchange<'r>>(
         && let Some(check) = checks.only_plain_check()
     {
         // Nearly every request comes this way, which runs through as little code as can be.
-        let answer = catching(
+        let mut answer = Answer::new();
+        answer.fill(
             #[inline(always)]
-            || {
-                ask(
-                    &check.zone,
-                    plain_subject(check, exchange),
-                    check.has_agent,
-                    exchange,
-                )
-            },
+            |answer| ask_plain(check, exchange, answer),
         );
-        if let Ok(Answer {
-            verdict: Some(Verdict::Clear),
-            ..
-        }) = answer
-        {
+        if let Reply::Verdict(Verdict::Clear) = answer.reply {
             check.zone.count(Counter::Passed);
             exchange.set_state(State::Passed(checks));
             return None;
         }
-        return run_due(checks, exchange, level, Some(answer));
+        return run_due(checks, exchange, level, Some(&answer));
     }
     if is_due(checks, state) {
         run_due(checks, exchange, level, None)
@@ -108,13 +128,16 @@ pub fn begin_refusal<'r>(exchange: impl Exchange<'r>) {
 
 /// Whether the values are blocked, for `bloom_blocklist_match`. It leaves the request's state alone.
 pub fn matches<'r, E: Exchange<'r>>(query: &'r Query<E::Expression>, exchange: E) -> bool {
-    match catching(|| ask_query(query, exchange)) {
-        Ok(answer) => matches!(answer.verdict, Some(Verdict::Blocked(_))),
+    let mut answer = Answer::new();
+    answer.fill(|answer| ask_query(query, exchange, answer));
+    match &answer.reply {
+        Reply::Verdict(Verdict::Blocked(_)) => true,
         // A variable cannot answer 500, and a lookup that did not finish must not pass unseen.
-        Err(failure) => {
-            log_failure(&query.zone, &failure, exchange);
+        Reply::Failed(failure) => {
+            log_failure(&query.zone, failure, exchange);
             true
         }
+        Reply::Verdict(_) | Reply::NoMap | Reply::Skipped => false,
     }
 }
 
@@ -143,7 +166,7 @@ fn run_due<'r, E: Exchange<'r>>(
     checks: &'r CheckSet<E::Expression>,
     exchange: E,
     level: LogLevel,
-    mut first_answer: Option<Result<Answer<'r>, Failure>>,
+    mut first_answer: Option<&Answer<'r>>,
 ) -> Option<u16> {
     let earlier = exchange.state();
     if let Some(status) = earlier.pending_refusal() {
@@ -159,14 +182,11 @@ fn run_due<'r, E: Exchange<'r>>(
         };
         let mut all_passed = true;
         for check in checks.iter().filter(|check| !earlier.has_run(check)) {
-            let Some(answer) = first_answer
-                .take()
-                .or_else(|| answer_unless_skipped(check, exchange))
-            else {
-                all_passed = false;
-                continue;
+            let status = match first_answer.take() {
+                Some(answer) => conclude(check, answer, &mut outcome, exchange, level),
+                None => run_one(check, &mut outcome, exchange, level),
             };
-            all_passed &= record(check, answer, &mut outcome, exchange, level) == Status::Passed;
+            all_passed &= status == Some(Status::Passed);
             if outcome.refusal.is_some() {
                 return Ok(State::Refused(Some(exchange.keep(outcome)?)));
             }
@@ -186,143 +206,156 @@ fn run_due<'r, E: Exchange<'r>>(
     next.pending_refusal()
 }
 
-fn answer_unless_skipped<'r, E: Exchange<'r>>(
+/// Runs a check, unless its condition is false.
+#[inline(never)]
+fn run_one<'r, E: Exchange<'r>>(
     check: &'r Check<E::Expression>,
-    exchange: E,
-) -> Option<Result<Answer<'r>, Failure>> {
-    let answer = catching(|| {
-        if let Some(condition) = &check.condition
-            && let b"" | b"0" = exchange.evaluate(condition)?
-        {
-            return Ok(None);
-        }
-        ask_query(&check.query, exchange).map(Some)
-    });
-    answer.transpose()
-}
-
-/// Counts and logs what one check came to, adds it to the outcome, and returns its status.
-fn record<'r, E: Exchange<'r>>(
-    check: &'r Check<E::Expression>,
-    answer: Result<Answer<'r>, Failure>,
     outcome: &mut Outcome<'r, E::Expression>,
     exchange: E,
     level: LogLevel,
-) -> Status {
-    let zone = &*check.query.zone;
-    let Answer { subject, verdict } = match answer {
-        Ok(answer) => answer,
-        Err(failure) => {
-            log_failure(zone, &failure, exchange);
-            zone.count(Counter::Failed);
-            outcome.refusal = (!check.dry_run).then_some(INTERNAL_ERROR);
-            return raise(outcome, Status::Unavailable, None);
+) -> Option<Status> {
+    let mut answer = Answer::new();
+    answer.fill(|answer| {
+        if let Some(condition) = &check.condition
+            && let b"" | b"0" = exchange.evaluate(condition)?
+        {
+            return Ok(());
         }
-    };
-    let (status, counter, found) = match verdict {
-        None => (Status::Unavailable, Counter::Unavailable, None),
-        Some(Verdict::Clear) => (Status::Passed, Counter::Passed, None),
-        Some(Verdict::Allowed(found)) => (Status::Allowed, Counter::Allowed, Some(found)),
-        Some(Verdict::Blocked(found)) if check.dry_run => {
+        ask_query(&check.query, exchange, answer)
+    });
+    conclude(check, &answer, outcome, exchange, level)
+}
+
+/// Counts, logs and reports what one check came to, and adds it to the outcome. A check that was skipped
+/// has no status.
+fn conclude<'r, E: Exchange<'r>>(
+    check: &'r Check<E::Expression>,
+    answer: &Answer<'r>,
+    outcome: &mut Outcome<'r, E::Expression>,
+    exchange: E,
+    level: LogLevel,
+) -> Option<Status> {
+    let zone = &*check.query.zone;
+    let (status, counter, found) = match &answer.reply {
+        Reply::Skipped => return None,
+        Reply::NoMap => (Status::Unavailable, Counter::Unavailable, None),
+        Reply::Failed(failure) => {
+            log_failure(zone, failure, exchange);
+            outcome.refusal = (!check.dry_run).then_some(INTERNAL_ERROR);
+            (Status::Unavailable, Counter::Failed, None)
+        }
+        Reply::Verdict(Verdict::Clear) => (Status::Passed, Counter::Passed, None),
+        Reply::Verdict(Verdict::Allowed(found)) => (Status::Allowed, Counter::Allowed, Some(found)),
+        Reply::Verdict(Verdict::Blocked(found)) if check.dry_run => {
             (Status::RejectedDryRun, Counter::RejectedDryRun, Some(found))
         }
-        Some(Verdict::Blocked(found)) => (Status::Rejected, Counter::Rejected, Some(found)),
+        Reply::Verdict(Verdict::Blocked(found)) => {
+            outcome.refusal = Some(check.status);
+            (Status::Rejected, Counter::Rejected, Some(found))
+        }
     };
     zone.count(counter);
-    let decision = found.map(|found| Decision {
+    // The outcome keeps the greatest status, and the first entry that gave it.
+    let is_greatest = outcome.status < Some(status);
+    if is_greatest {
+        outcome.status = Some(status);
+        outcome.decision = None;
+    }
+    let Some(found) = found else {
+        return Some(status);
+    };
+    let decision = Decision {
         zone,
         source: zone.source(found.attributes().source),
-        subject,
-        found,
-    });
-    if let Some(decision) = &decision
-        && status != Status::Allowed
-    {
+        subject: answer.subject,
+        found: found.clone(),
+    };
+    if status != Status::Allowed {
         decision.source.counters.add(counter, 1);
         let dry_run = if check.dry_run { ", dry run" } else { "" };
         exchange.log(level, format_args!("refused{dry_run}, {decision}"));
     }
-    if let (Status::Rejected, Some(decision)) = (status, &decision) {
-        report_refusal(decision, exchange);
-    }
     if status == Status::Rejected {
-        outcome.refusal = Some(check.status);
+        report_refusal(&decision, exchange);
     }
-    raise(outcome, status, decision)
+    if is_greatest {
+        outcome.decision = Some(decision);
+    }
+    Some(status)
 }
 
-/// Gives the outcome this status, if it is the greatest so far.
+/// Does what [`ask_query`] would for a plain check, with less to read and to decide.
 #[inline(always)]
-fn raise<'r, X>(
-    outcome: &mut Outcome<'r, X>,
-    status: Status,
-    decision: Option<Decision<'r>>,
-) -> Status {
-    if outcome.status < Some(status) {
-        outcome.status = Some(status);
-        outcome.decision = decision;
+fn ask_plain<'r>(
+    check: &PlainCheck,
+    exchange: impl Exchange<'r>,
+    answer: &mut Answer<'r>,
+) -> Result<(), Failure> {
+    if check.has_address {
+        answer.subject.address = exchange.client();
     }
-    status
+    if check.has_url {
+        take_own_url(exchange, &mut answer.subject);
+    }
+    ask(&check.zone, check.has_agent, exchange, answer)
 }
 
 fn ask_query<'r, E: Exchange<'r>>(
     query: &'r Query<E::Expression>,
     exchange: E,
-) -> Result<Answer<'r>, Failure> {
-    let with_agent = matches!(query.agent, Input::Own);
-    ask(&query.zone, subject(query, exchange)?, with_agent, exchange)
+    answer: &mut Answer<'r>,
+) -> Result<(), Failure> {
+    fill_subject(query, exchange, &mut answer.subject)?;
+    let with_own_agent = matches!(query.agent, Input::Own);
+    ask(&query.zone, with_own_agent, exchange, answer)
 }
 
-/// `with_agent` adds the request's `User-Agent` to the subject. Finding all its lines takes time, so
-/// that is done only if the zone has agents.
+/// Asks the zone about the answer's subject. `with_own_agent` adds the request's `User-Agent` to it.
+/// Finding all its lines takes time, so that is done only if the zone has agents.
 #[inline(always)]
 fn ask<'r>(
     zone: &Zone,
-    mut subject: Subject<'r>,
-    mut with_agent: bool,
+    with_own_agent: bool,
     exchange: impl Exchange<'r>,
-) -> Result<Answer<'r>, Failure> {
-    let verdict = zone.check(
+    Answer { subject, reply }: &mut Answer<'r>,
+) -> Result<(), Failure> {
+    *reply = Reply::NoMap;
+    let asked = zone.check(
         &exchange,
         #[inline(always)]
-        |map, scratch, probes| loop {
-            if with_agent && map.has_agents() {
-                subject.agent = exchange.agent()?;
-                with_agent = false;
-            }
-            let verdict = map.check(&subject, exchange.now(), scratch, probes)?;
-            // The zone may have got its first agent just now, in a change that lifted another block.
-            if !with_agent || !map.has_agents() {
-                break Ok::<_, Failure>(verdict);
+        |map, scratch, probes| {
+            let mut lacks_agent = with_own_agent;
+            // This runs a second time only if the zone got its first agent during the first. That
+            // change may have lifted another block, so a verdict without the agent could be of no generation.
+            loop {
+                if lacks_agent && map.has_agents() {
+                    subject.agent = exchange.agent()?;
+                    lacks_agent = false;
+                }
+                let verdict = map.check(subject, exchange.now(), scratch, probes)?;
+                if !(lacks_agent && map.has_agents()) {
+                    *reply = Reply::Verdict(verdict);
+                    return Ok(());
+                }
             }
         },
     );
-    Ok(Answer {
-        verdict: verdict.transpose()?,
-        subject,
-    })
+    asked.unwrap_or(Ok(()))
 }
 
 #[inline(always)]
-fn plain_subject<'r>(check: &PlainCheck, exchange: impl Exchange<'r>) -> Subject<'r> {
-    let mut subject = Subject::default();
-    if check.has_address {
-        subject.address = exchange.client();
-    }
-    if check.has_url {
-        subject.url = exchange.url();
-        subject.other_host = exchange.other_host();
-    }
-    subject
+fn take_own_url<'r>(exchange: impl Exchange<'r>, subject: &mut Subject<'r>) {
+    subject.url = exchange.url();
+    subject.other_host = exchange.other_host();
 }
 
 #[inline]
-fn subject<'r, E: Exchange<'r>>(
+fn fill_subject<'r, E: Exchange<'r>>(
     query: &'r Query<E::Expression>,
     exchange: E,
-) -> Result<Subject<'r>, NoMemory> {
+    subject: &mut Subject<'r>,
+) -> Result<(), NoMemory> {
     let zone = &query.zone;
-    let mut subject = Subject::default();
     match &query.address {
         Input::Unused => {}
         Input::Own => subject.address = exchange.client(),
@@ -332,10 +365,7 @@ fn subject<'r, E: Exchange<'r>>(
     }
     match &query.url {
         Input::Unused => {}
-        Input::Own => {
-            subject.url = exchange.url();
-            subject.other_host = exchange.other_host();
-        }
+        Input::Own => take_own_url(exchange, subject),
         Input::Expression(text) => {
             subject.url = read(zone, exchange.evaluate(text)?, RawUrl::split)
         }
@@ -348,7 +378,7 @@ fn subject<'r, E: Exchange<'r>>(
             Some(hash_token(text))
         });
     }
-    Ok(subject)
+    Ok(())
 }
 
 /// Parses the text of an expression. An empty one is skipped, and an unreadable one skipped and counted.
