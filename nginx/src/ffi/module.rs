@@ -1,8 +1,8 @@
 //! What every nginx module needs: return codes, commands, and its place in nginx's arrays.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bloom_blocklist_core::check::NoMemory;
 use nginx_sys::*;
@@ -24,16 +24,21 @@ pub fn guard<T>(on_panic: T, work: impl FnOnce() -> T) -> T {
 
 /// The number that nginx has given one of these modules, for finding its element in an array of
 /// configurations or contexts. It stays the same for as long as the module is loaded.
-pub struct ModuleIndex(AtomicUsize);
+///
+/// It is no atomic, because the compiler would then repeat each lookup that starts from it.
+pub struct ModuleIndex(Cell<usize>);
+
+// SAFETY: only nginx's main thread calls into the module.
+unsafe impl Sync for ModuleIndex {}
 
 impl ModuleIndex {
     pub const fn new() -> Self {
-        Self(AtomicUsize::new(0))
+        Self(Cell::new(0))
     }
 
     /// The module does this as it creates its first configuration.
     pub fn set(&self, index: ngx_uint_t) {
-        self.0.store(index, Relaxed);
+        self.0.set(index);
     }
 
     /// # Safety
@@ -41,7 +46,7 @@ impl ModuleIndex {
     #[inline(always)]
     pub unsafe fn element<T>(&self, array: *mut *mut c_void) -> *mut *mut T {
         // SAFETY: the caller promises it.
-        unsafe { element(array, self.0.load(Relaxed)) }
+        unsafe { element(array, self.0.get()) }
     }
 }
 
