@@ -40,7 +40,9 @@ impl Window {
     fn add(&mut self, count: u32, span: Duration, now_ms: u64) {
         let part_ms = span.as_millis() as u64 / Self::PARTS;
         // Batches of different workers may come out of order, so any group may be the one.
-        let is_near = |group: &&mut Group| now_ms.abs_diff(group.start_ms) <= part_ms;
+        // A worker that lies about the time must not be able to add groups without end.
+        let is_full = self.groups.len() as u64 > 2 * Self::PARTS;
+        let is_near = |group: &&mut Group| is_full || now_ms.abs_diff(group.start_ms) <= part_ms;
         match self.groups.iter_mut().find(is_near) {
             Some(group) => {
                 group.count = group.count.saturating_add(count);
