@@ -5,6 +5,7 @@
     reason = "each user of the harness needs a part of it"
 )]
 
+mod fail2ban;
 mod http;
 mod http2;
 mod kafka;
@@ -17,6 +18,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use fail2ban::{Fail2ban, Jail};
 pub use http::{Client, Response};
 pub use http2::Http2;
 pub use kafka::{Broker, Producer};

@@ -276,7 +276,7 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for log in ["updater.log", "error.log"] {
+            for log in ["updater.log", "error.log", "fail2ban.log"] {
                 let text = self.read(log);
                 eprintln!(
                     "--- the end of {log}\n{}",

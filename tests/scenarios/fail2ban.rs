@@ -4,78 +4,23 @@ use std::io::Write;
 
 use crate::harness::*;
 
-/// A fail2ban with one jail, `probes`, and a database that outlasts it.
-struct Fail2ban<'a> {
-    site: &'a Site,
-    dir: String,
+/// A fail2ban with one jail, `probes`, whose action has these further options.
+fn with_one_jail<'a>(site: &'a Site, options: &str) -> Fail2ban<'a> {
+    let jail = Jail {
+        name: "probes",
+        filter: "failregex = ^probe from <HOST>$\ndatepattern = {NONE}",
+        backend: "polling",
+        max_retry: 1,
+        options,
+    };
+    Fail2ban::configure(site, &[jail])
 }
 
-impl<'a> Fail2ban<'a> {
-    /// `options` are further ones of the action, each after a comma.
-    fn configure(site: &'a Site, options: &str) -> Self {
-        let root = site.path("").display().to_string();
-        let dir = format!("{root}fail2ban");
-        site.write(
-            "fail2ban/action.d/bloom-blocklist.conf",
-            include_str!("../../conf/fail2ban/bloom-blocklist.conf"),
-        );
-        site.write(
-            "fail2ban/filter.d/probe.conf",
-            "[Definition]\nfailregex = ^probe from <HOST>$\ndatepattern = {NONE}\n",
-        );
-        let server = [
-            "[Definition]",
-            "loglevel = INFO",
-            "logtarget = STDERR",
-            "syslogsocket = auto",
-            &format!("socket = {dir}/socket"),
-            &format!("pidfile = {dir}/pid"),
-            &format!("dbfile = {dir}/bans.sqlite3"),
-            "dbpurgeage = 1d",
-        ];
-        site.write("fail2ban/fail2ban.conf", server.join("\n"));
-        let jail = [
-            "[probes]",
-            "enabled = true",
-            "filter = probe",
-            "backend = polling",
-            "usedns = no",
-            "ignoreself = false",
-            &format!("logpath = {root}probes.log"),
-            "maxretry = 1",
-            "bantime = 1h",
-            &format!(
-                "action = bloom-blocklist[program=\"{PROGRAM}\", config=\"{root}config.toml\"{options}]"
-            ),
-        ];
-        site.write("fail2ban/jail.conf", jail.join("\n"));
-        site.write("probes.log", "");
-        Self { site, dir }
-    }
-
-    fn start(&self) -> Process {
-        let log = self.site.write("error.log", "");
-        let mut command = self.site.program("fail2ban-server");
-        let server = Process::spawn(command.args(["-c", &self.dir, "-f", "start"]), &log);
-        eventually("the jail has started", || {
-            self.site
-                .read("error.log")
-                .contains("Jail 'probes' started")
-        });
-        server
-    }
-
-    fn client(&self, args: &[&str]) {
-        let mut command = self.site.program("fail2ban-client");
-        run(command.args(["-c", &self.dir]).args(args), b"").ok();
-    }
-
-    fn probe_from(&self, address: &str) {
-        let log = std::fs::File::options()
-            .append(true)
-            .open(self.site.path("probes.log"));
-        writeln!(log.unwrap(), "probe from {address}").unwrap();
-    }
+fn log_probe(site: &Site, address: &str) {
+    let log = std::fs::File::options()
+        .append(true)
+        .open(site.path("probes.log"));
+    writeln!(log.unwrap(), "probe from {address}").unwrap();
 }
 
 fn await_queued(site: &Site, changes: usize) {
@@ -87,17 +32,17 @@ fn await_queued(site: &Site, changes: usize) {
 #[test]
 fn fail2bans_bans_last_through_an_outage_and_a_reboot_and_lift_no_other() {
     let (site, mut updater) = Site::running("");
-    let fail2ban = Fail2ban::configure(&site, "");
+    let fail2ban = with_one_jail(&site, "");
     let mut server = fail2ban.start();
     let bans = || site.ok("list --source fail2ban-probes");
     site.ok("add 203.0.113.7");
-    fail2ban.probe_from("203.0.113.7");
-    fail2ban.probe_from("203.0.113.8");
+    log_probe(&site, "203.0.113.7");
+    log_probe(&site, "203.0.113.8");
     eventually("both are banned", || bans() == "203.0.113.7\n203.0.113.8\n");
 
     // A ban and an unban come while the updater is down.
     updater.stop(Signal::SIGKILL);
-    fail2ban.probe_from("2001:db8::7");
+    log_probe(&site, "2001:db8::7");
     fail2ban.client(&["unban", "203.0.113.8"]);
     await_queued(&site, 2);
     updater = site.start();
@@ -127,11 +72,11 @@ fn a_jail_bans_through_kafka_from_a_host_with_no_updater() {
     broker.create_topic("fail2ban", 1, &[("cleanup.policy", "compact")]);
     let (edge, _updater) = Site::running(&broker.zone("fail2ban"));
     let mail = Site::new(&broker.zone("fail2ban"));
-    let fail2ban = Fail2ban::configure(&mail, ", via=kafka");
+    let fail2ban = with_one_jail(&mail, ", via=kafka");
     let mut server = fail2ban.start();
     edge.ok("add --kafka --source fail2ban-probes-another-host 203.0.113.7");
-    fail2ban.probe_from("203.0.113.7");
-    fail2ban.probe_from("203.0.113.8");
+    log_probe(&mail, "203.0.113.7");
+    log_probe(&mail, "203.0.113.8");
     edge.await_list(&["203.0.113.7", "203.0.113.8"]);
     let ban = &edge.check("203.0.113.8")["matches"][0];
     assert!(ban["expires"].is_string(), "{ban}");

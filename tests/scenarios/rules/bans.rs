@@ -90,7 +90,7 @@ fn the_directive_reports_what_meets_its_condition() {
     let rules = "[zones.edge.rules.login]\nafter = 3\nwithin = '1h'\nttl = '10m'
         [zones.edge.rules.trial]\ndry_run = true";
     let (site, _updater) = Site::running(rules);
-    let http = "bloom_blocklist edge; map $status $failed { 401 1; 414 1; }
+    let http = "bloom_blocklist edge; map $status $failed { 401 1; }
         bloom_blocklist_report edge login if=$failed;
         server { listen @a; location / { empty_gif; }
             location /login { bloom_blocklist_report edge login if=$failed; return 401; }
@@ -118,6 +118,55 @@ fn the_directive_reports_what_meets_its_condition() {
         bans[0]["reason"],
         "3 reports within 1h, last reported at /login"
     );
+}
+
+#[test]
+fn limit_req_gets_a_client_banned_but_a_request_whose_header_is_unread_does_not() {
+    let (site, _updater) = Site::running("[zones.edge.rules.flood]\nafter = 2");
+    let nginx = Nginx::start(
+        &site,
+        "real_ip_header proxy_protocol; limit_req_zone $remote_addr zone=slow:1m rate=1r/m;
+        map $limit_req_status $over_limit { REJECTED 1; } map $status $too_long { 414 1; }
+        server { listen @a proxy_protocol; bloom_blocklist edge;
+            bloom_blocklist_report edge flood if=$over_limit$too_long;
+            location / { limit_req zone=slow; empty_gif; } }",
+    );
+    let status = |client: &str, target: &str| {
+        let mut connection = nginx.client();
+        let line = format!("PROXY TCP4 {client} 127.0.0.1 1000 80\r\n");
+        connection.send(line.as_bytes()).unwrap();
+        connection.get(client, "x", target).unwrap().status
+    };
+    for _ in 0..2 {
+        assert_eq!(status("203.0.113.1", &"/a".repeat(4200)), 414);
+    }
+    assert_eq!(
+        [(); 3].map(|()| status("203.0.113.2", "/")),
+        [200, 503, 503]
+    );
+    await_figure(&site, "flood", "exempt", 2);
+    await_figure(&site, "flood", "bans", 1);
+    assert_eq!(status("203.0.113.2", "/"), 403);
+    assert_eq!(site.list(), ["203.0.113.2"]);
+}
+
+#[test]
+fn a_rule_comes_and_goes_with_a_reload_and_its_bans_stay() {
+    let (site, _updater) = with_trap("");
+    let nginx = Nginx::plain(&site);
+    site.configure("", SCANNER);
+    site.ok("reload");
+    nginx.get("203.0.113.1", "/.env");
+    await_ban(&nginx, "203.0.113.1");
+
+    site.configure(
+        "",
+        "[zones.edge.rules.trial]\nrefused_by = ['traps']\ndry_run = true",
+    );
+    site.ok("reload");
+    nginx.get("203.0.113.2", "/.env");
+    await_figure(&site, "trial", "bans", 1);
+    assert_eq!(site.list(), ["**/.env", "203.0.113.1"]);
 }
 
 #[test]
