@@ -38,6 +38,7 @@ impl<'a, M: Memory> Judge<'a, M> {
         let subject = Subject {
             address: line.client.map(Into::into),
             url: line.target.map(|target| RawUrl { host, target }),
+            agent: line.agent,
             ..Subject::default()
         };
         let mut probes = Probes::default();

@@ -1,4 +1,4 @@
-//! A line of an access log: `[HOST] CLIENT - USER [TIME] "REQUEST" STATUS ...`, or a JSON object.
+//! A line of an access log: `[HOST] CLIENT - USER [TIME] "REQUEST" STATUS SIZE "REFERRER" "AGENT"`, or a JSON object.
 
 use std::net::IpAddr;
 
@@ -20,6 +20,7 @@ const HOST_KEYS: &[&str] = &["host", "http_host", "vhost", "server_name"];
 /// These hold a request line, or a path with its query.
 const TARGET_KEYS: &[&str] = &["request_uri", "request", "url", "uri", "path"];
 const QUERY_KEYS: &[&str] = &["args", "query_string", "request_query"];
+const AGENT_KEYS: &[&str] = &["http_user_agent", "user_agent", "useragent", "agent", "ua"];
 
 /// What a check needs of a logged request, and how it was answered.
 pub(super) struct LogLine<'a> {
@@ -30,6 +31,8 @@ pub(super) struct LogLine<'a> {
     /// The path and query. None where the request line was not HTTP.
     pub target: Option<&'a [u8]>,
     pub status: u16,
+    /// The `User-Agent`, if the request had one and the log has it.
+    pub agent: Option<&'a [u8]>,
 }
 
 impl<'a> LogLine<'a> {
@@ -47,7 +50,7 @@ impl<'a> LogLine<'a> {
         self.target?.split(|&byte| byte == b'?').next()
     }
 
-    /// Nothing after the status is needed, so a line that is cut short there still reads.
+    /// A line that ends after the status still reads, as one with no agent.
     fn parse_combined(line: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<Self> {
         let open = memchr(b'"', line)?;
         let mut leading = words(&line[..open]);
@@ -60,9 +63,14 @@ impl<'a> LogLine<'a> {
         let close = closing_quote(rest)?;
         let status = rest[close + 1..].trim_ascii_start().get(..3)?;
         let status = str::from_utf8(status).ok()?.parse().ok()?;
-        let target = words(&rest[..close]).nth(1);
-        let target = target.map(|target| unescape(target, buffer));
-        Self::new(has_host.then_some(first), client, target, status)
+        let target = words(&rest[..close]).nth(1).unwrap_or_default();
+        let agent = second_quoted(&rest[close + 1..]).filter(|&agent| agent != b"-");
+        unescape(target, buffer);
+        let target_len = buffer.len();
+        unescape(agent.unwrap_or_default(), buffer);
+
+        let (target, agent) = buffer.split_at(target_len);
+        Self::new(has_host.then_some(first), client, target, status, agent)
     }
 
     fn parse_json(line: &[u8], buffer: &'a mut Vec<u8>) -> Option<Self> {
@@ -83,7 +91,8 @@ impl<'a> LogLine<'a> {
         } else {
             words(request).nth(1).unwrap_or(request)
         };
-        for part in [client, host, target] {
+        let agent = first_text(&object, AGENT_KEYS).unwrap_or_default();
+        for part in [agent, client, host, target] {
             buffer.extend_from_slice(part);
         }
         if let Some(query) = first_text(&object, QUERY_KEYS)
@@ -93,18 +102,20 @@ impl<'a> LogLine<'a> {
             buffer.extend_from_slice(query);
         }
 
-        let (client, rest) = buffer.split_at(client.len());
+        let (agent, rest) = buffer.split_at(agent.len());
+        let (client, rest) = rest.split_at(client.len());
         let (host, target) = rest.split_at(host.len());
         let host = (!host.is_empty()).then_some(host);
-        Self::new(host, client, Some(target), status)
+        Self::new(host, client, target, status, agent)
     }
 
     /// The host may have a port, and the target may be an absolute URL, whose host then counts.
     fn new(
         host: Option<&'a [u8]>,
         client_text: &'a [u8],
-        target: Option<&'a [u8]>,
+        target: &'a [u8],
         status: u16,
+        agent: &'a [u8],
     ) -> Option<Self> {
         let mut line = Self {
             host: host.and_then(RawUrl::split).map(|url| url.host),
@@ -112,11 +123,11 @@ impl<'a> LogLine<'a> {
             client_text,
             target: None,
             status,
+            agent: (!agent.is_empty()).then_some(agent),
         };
         if line.client.is_none() && !is_client(client_text) {
             return None;
         }
-        let target = target.unwrap_or_default();
         if target.starts_with(b"/") {
             line.target = Some(target);
         } else if memmem::find(target, b"://").is_some()
@@ -158,10 +169,18 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Undoes nginx's `\xHH`, and Apache's `\"` and `\\`.
-fn unescape<'a>(mut text: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] {
+/// The second of the quoted fields in the text, or as much of it as a line that is cut short has.
+fn second_quoted(text: &[u8]) -> Option<&[u8]> {
+    let first = &text[memchr(b'"', text)? + 1..];
+    let rest = &first[closing_quote(first)? + 1..];
+    let second = &rest[memchr(b'"', rest)? + 1..];
+    Some(&second[..closing_quote(second).unwrap_or(second.len())])
+}
+
+/// Appends the text to `out`, undoing nginx's `\xHH`, and Apache's `\"` and `\\`.
+fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
     if memchr(b'\\', text).is_none() {
-        return text;
+        return out.extend_from_slice(text);
     }
     loop {
         let mut byte = [0];
@@ -175,7 +194,7 @@ fn unescape<'a>(mut text: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] {
                 byte = [*other];
                 rest
             }
-            [] => return out,
+            [] => return,
         };
         out.extend(byte);
     }
