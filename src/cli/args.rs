@@ -256,7 +256,7 @@ pub struct Apply {
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// A client's address, a request's URL or path, or token:TEXT
+    /// A client's address, a request's URL or path, agent:HEADER, country:CN, AS64496 or token:TEXT
     #[arg(value_name = "VALUE", required_unless_present = "file")]
     pub values: Vec<std::ffi::OsString>,
     /// Read values from a file, as a feed is read; - is standard input

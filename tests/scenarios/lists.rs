@@ -139,3 +139,59 @@ fn parse_sums_up_skipped_lines_unless_asked_for_all() {
         30
     );
 }
+
+#[test]
+fn agents_and_patterns_go_through_every_command() {
+    let (site, _updater) = Site::running("");
+    site.write("bots.txt", "Black\\ Hole\nAlpha, Beta (v2);\n");
+    assert_has(&site.cli("add --file bots.txt").error(), "set kind to");
+    site.ok("add --file bots.txt --kind agent");
+    assert_has(&site.cli("add *.php").error(), "**/*.php");
+    assert_has(&site.ok("add .env"), "**/.env");
+    site.ok("remove .env");
+    site.ok("add **/*.php");
+
+    let listed = site.list();
+    assert_eq!(
+        listed,
+        ["**/*.php", "agent:Alpha, Beta (v2);", "agent:Black Hole"]
+    );
+    let printed = site.write("printed.txt", site.ok("list"));
+    assert_eq!(site.ok("parse printed.txt"), site.read("printed.txt"));
+    assert_eq!(
+        site.cli("check --file printed.txt")
+            .out
+            .matches("blocked")
+            .count(),
+        3
+    );
+    assert_eq!(
+        site.cli("check --file bots.txt --kind agent")
+            .out
+            .matches("blocked")
+            .count(),
+        2
+    );
+
+    let header = format!("agent:\"Mozilla\" {} Black Hole/1", "x".repeat(300));
+    assert_eq!(
+        site.check(&header)["matches"][0]["entry"],
+        "agent:Black Hole"
+    );
+    assert!(!site.is_blocked("agent:Black Holes"));
+
+    let log = r#"192.0.2.1 - - [02/Jan/2027:10:05:03 +0000] "GET / HTTP/1.1" 200 1 "-" "a \x22b\x22Black Hole"
+192.0.2.2 - - [02/Jan/2027:10:05:03 +0000] "GET / HTTP/1.1" 200 1 "Black Hole" "-" "Black Hole"
+192.0.2.3 - - [02/Jan/2027:10:05:03 +0000] "GET /a/b.php HTTP/1.1" 200 1
+{"remote_addr":"192.0.2.4","request_uri":"/","status":200,"http_user_agent":"Black Hole"}
+"#;
+    site.write("access.log", log);
+    let with_list = format!("--with {}", printed.display());
+    for list in ["", &with_list] {
+        let report = site.ok(&format!("replay access.log --json {list}"));
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        assert_eq!(report["blocked"], 3);
+        assert_eq!(report["top_entries"][0]["value"], "agent:Black Hole");
+        assert_eq!(report["top_entries"][0]["blocked"], 2);
+    }
+}

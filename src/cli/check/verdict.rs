@@ -54,6 +54,10 @@ impl Checker {
 
     /// Checks a value as it was typed.
     pub fn check_text(&mut self, text: &[u8]) -> Result<Answer> {
+        // A header may be longer than any entry, and have any bytes in it.
+        if agent_header(text).is_some() {
+            return self.check(text, None);
+        }
         match Parsed::new(text) {
             Ok(parsed) => self.check(text, Some(&parsed)),
             Err(error) => {
@@ -123,6 +127,12 @@ impl Checker {
     }
 }
 
+/// The header in `agent:HEADER`.
+fn agent_header(text: &[u8]) -> Option<&[u8]> {
+    let (prefix, header) = text.trim_ascii().split_at_checked("agent:".len())?;
+    prefix.eq_ignore_ascii_case(b"agent:").then_some(header)
+}
+
 fn is_request(text: &[u8]) -> bool {
     let has_scheme = memchr::memmem::find(text, b"://").is_some();
     text.starts_with(b"/") || (has_scheme && RawUrl::split(text).is_some())
@@ -132,6 +142,10 @@ fn is_request(text: &[u8]) -> bool {
 fn subjects<'a>(text: &'a [u8], parsed: Option<&Parsed>) -> Result<Vec<Subject<'a>>> {
     let of_network = |network: IpNet| Subject {
         address: Some(network.into()),
+        ..Subject::default()
+    };
+    let of_agent = |header| Subject {
+        agent: Some(header),
         ..Subject::default()
     };
     Ok(match parsed {
@@ -145,16 +159,14 @@ fn subjects<'a>(text: &'a [u8], parsed: Option<&Parsed>) -> Result<Vec<Subject<'
             geo: Some(*label),
             ..Subject::default()
         }],
-        Some(Parsed::Agent(_)) => vec![Subject {
-            agent: text.trim_ascii().get("agent:".len()..),
-            ..Subject::default()
-        }],
-        Some(Parsed::Pattern(_)) => {
-            anyhow::bail!("a pattern is no request; check a path that it should match")
-        }
-        Some(Parsed::Url(_)) | None => {
+        // A list of agents gives them with no prefix.
+        Some(Parsed::Agent(_)) => vec![of_agent(agent_header(text).unwrap_or(text))],
+        None if agent_header(text).is_some() => Vec::from_iter(agent_header(text).map(of_agent)),
+        Some(Parsed::Url(_) | Parsed::Pattern(_)) | None => {
             let url = text.trim_ascii();
-            let url = url.strip_prefix(b"=").unwrap_or(url);
+            // A pattern is checked as the shortest path that it matches.
+            let without_mark = url.strip_prefix(b"=").or(url.strip_prefix(b"**"));
+            let url = without_mark.unwrap_or(url);
             vec![Subject {
                 url: Some(RawUrl::split(url).context("the URL cannot be read")?),
                 ..Subject::default()

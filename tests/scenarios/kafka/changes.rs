@@ -294,3 +294,24 @@ fn a_file_does_not_lock_private_clients_out_of_the_fleet() {
     assert!(!site.is_blocked("127.0.0.1"));
     assert!(!site.is_blocked("10.1.2.3"));
 }
+
+#[test]
+fn agents_patterns_and_countries_have_keys_of_their_own() {
+    for fleet in Fleet::both_ways("kinds") {
+        let site = fleet.workstation.as_ref().unwrap_or(&fleet.host);
+        // The plain key of the second reads like a qualified key of the first.
+        let entries = ["agent:Ad", "agent:Ad block", "country:CN", "**/*.php"];
+        for command in ["add --kafka", "add --kafka --ttl 1h --source soc"] {
+            let args = command.split(' ').chain(entries).collect_vec();
+            site.cli_with(&args, "").ok();
+        }
+        fleet
+            .host
+            .await_list(&["**/*.php", "agent:Ad", "agent:Ad block", "country:CN"]);
+        fleet.ok("remove --kafka agent:Ad country:CN **/*.php");
+        fleet.host.await_list(&["agent:Ad block"]);
+        site.cli_with(&["remove", "--kafka", "agent:Ad block"], "")
+            .ok();
+        fleet.host.await_list(&[]);
+    }
+}
