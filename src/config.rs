@@ -1,6 +1,7 @@
 //! The updater's configuration file.
 
 mod feed;
+mod geo;
 mod rule;
 pub mod salvage;
 mod secret;
@@ -9,12 +10,13 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bloom_blocklist_core::name;
 use itertools::Itertools;
 use serde::Deserialize;
 
 pub use feed::FeedConfig;
+pub use geo::GeoConfig;
 pub use rule::RuleConfig;
 pub use secret::Secret;
 use secret::read_text;
@@ -36,6 +38,8 @@ pub struct Config {
     pub metrics_listen: Option<SocketAddr>,
     /// The zone of commands that have no `-z`.
     pub default_zone: Option<String>,
+    #[serde(default)]
+    pub geo: GeoConfig,
     #[serde(default)]
     pub zones: BTreeMap<String, ZoneConfig>,
 }
@@ -124,6 +128,7 @@ impl Config {
         }
         config.state_dir = base.join(&config.state_dir);
         config.run_dir = base.join(&config.run_dir);
+        config.geo.complete(base)?;
         for (name, zone) in &mut config.zones {
             name::validate(name)?;
             zone.complete(base)
@@ -135,6 +140,15 @@ impl Config {
     /// Every setting that may be a secret.
     pub fn secrets(&self) -> Vec<Secret> {
         let mut secrets = Vec::new();
+        for database in [&self.geo.country, &self.geo.asn].into_iter().flatten() {
+            secrets.extend(
+                database
+                    .url
+                    .iter()
+                    .chain(database.headers.values())
+                    .cloned(),
+            );
+        }
         for mut zone in self.zones.values().cloned() {
             secrets.extend(zone.secrets_mut().into_iter().map(|secret| secret.clone()));
         }
@@ -162,11 +176,8 @@ impl ZoneConfig {
                 ![LOCAL, KAFKA].contains(&name.as_str()),
                 "a feed cannot be named {name:?}, as another source is"
             );
-            match (&feed.url, &mut feed.path) {
-                (Some(_), None) => {}
-                (None, Some(path)) => *path = base.join(&*path),
-                _ => bail!("feed {name} needs either url or path"),
-            }
+            feed.complete(base)
+                .with_context(|| format!("feed {name}"))?;
         }
         for (name, rule) in &self.rules {
             name::validate(name)?;
@@ -178,9 +189,7 @@ impl ZoneConfig {
                 .with_context(|| format!("rule {name}"))?;
         }
         for secret in self.secrets_mut() {
-            if let Secret::File(path) = secret {
-                *path = base.join(&*path);
-            }
+            secret.complete(base);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod commands;
+mod databases;
 mod holdings;
 mod http;
 mod metrics;

@@ -8,6 +8,7 @@ mod config;
 pub mod control;
 mod daemon;
 mod files;
+pub mod geo;
 mod heap;
 mod kafka;
 pub mod list;

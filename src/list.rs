@@ -30,7 +30,7 @@ mod summary;
 mod table;
 mod text;
 
-pub(crate) use archive::{check_size, read_text};
+pub(crate) use archive::{check_size, read_text, unpack};
 pub use kind::Kind;
 pub use load::List;
 pub(crate) use options::MAX_SIZE;

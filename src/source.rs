@@ -32,12 +32,17 @@ pub struct SourceHandle {
     stopped: Arc<AtomicBool>,
 }
 
-/// The source's own end.
+/// The thread's end of a [`SourceHandle`].
+pub struct Inbox {
+    rereads: Receiver<RereadRequest>,
+    stopped: Arc<AtomicBool>,
+}
+
+/// What the thread of a zone's source works with.
 pub struct SourceContext {
     pub zone: Arc<Zone>,
     pub name: String,
-    rereads: Receiver<RereadRequest>,
-    stopped: Arc<AtomicBool>,
+    inbox: Inbox,
 }
 
 impl SourceHandle {
@@ -47,18 +52,29 @@ impl SourceHandle {
         name: &str,
         run: impl FnOnce(SourceContext) + Send + 'static,
     ) -> Result<Self> {
-        let (rereads, inbox) = mpsc::channel();
-        let stopped = Arc::new(AtomicBool::new(false));
         zone.note(name, |activity| *activity = Default::default());
-        let context = SourceContext {
-            zone: zone.clone(),
-            name: name.to_owned(),
-            rereads: inbox,
+        let zone = zone.clone();
+        let own_name = name.to_owned();
+        Self::spawn_thread(name, move |inbox| {
+            run(SourceContext {
+                zone,
+                name: own_name,
+                inbox,
+            });
+        })
+    }
+
+    /// Starts a thread that need not belong to a zone.
+    pub fn spawn_thread(name: &str, run: impl FnOnce(Inbox) + Send + 'static) -> Result<Self> {
+        let (rereads, receiver) = mpsc::channel();
+        let stopped = Arc::new(AtomicBool::new(false));
+        let inbox = Inbox {
+            rereads: receiver,
             stopped: stopped.clone(),
         };
         std::thread::Builder::new()
             .name(name.to_owned())
-            .spawn(move || run(context))?;
+            .spawn(move || run(inbox))?;
         Ok(Self { rereads, stopped })
     }
 
@@ -88,7 +104,7 @@ impl Drop for SourceHandle {
     }
 }
 
-impl SourceContext {
+impl Inbox {
     /// Whether the thread should end.
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst)
@@ -97,6 +113,18 @@ impl SourceContext {
     /// Sleeps until a reread is asked for, the source is stopped, or the time is up.
     pub fn wait_for_reread(&self, timeout: Duration) -> Option<RereadRequest> {
         self.rereads.recv_timeout(timeout).ok()
+    }
+}
+
+impl SourceContext {
+    /// See [`Inbox::is_stopped`].
+    pub fn is_stopped(&self) -> bool {
+        self.inbox.is_stopped()
+    }
+
+    /// See [`Inbox::wait_for_reread`].
+    pub fn wait_for_reread(&self, timeout: Duration) -> Option<RereadRequest> {
+        self.inbox.wait_for_reread(timeout)
     }
 
     /// Nobody waits for a stopped source's thread, so it must find out here, under the zone's lock,

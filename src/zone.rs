@@ -6,6 +6,7 @@
 mod build;
 mod change;
 mod effects;
+mod geo;
 mod maintenance;
 mod no_room;
 mod published;

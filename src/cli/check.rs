@@ -1,5 +1,6 @@
 //! `check`: verdicts from the maps, as a worker gets them, with reasons from the updater if it is up.
 
+mod locator;
 pub(super) mod reasons;
 mod report;
 pub(super) mod verdict;
@@ -14,6 +15,7 @@ use super::args::Check;
 use super::target::Target;
 use super::{input, output};
 use crate::model::Action;
+use locator::Locator;
 use report::{Report, ZoneAnswers};
 use verdict::{Answer, Checker};
 
@@ -61,7 +63,7 @@ impl<'a> Checks<'a> {
         let mut checks = Self {
             checkers: Vec::new(),
             pending: Vec::new(),
-            report: Report::new(json),
+            report: Report::new(json, Locator::new(&targets[0].config)),
         };
         // A zone that is configured, but not yet reloaded, must not keep the others from answering.
         let lacks_map = |target: &Target| matches!(target.map_path().try_exists(), Ok(false));

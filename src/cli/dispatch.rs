@@ -97,7 +97,7 @@ fn execute(args: &Args, out: &mut impl Write) -> Result<ExitCode> {
             list,
             all_skipped,
         } => show::parse(file, list, *all_skipped, out)?,
-        Command::Replay(replay) => replay::run(target, replay, out)?,
+        Command::Replay(replay) => replay::run(host, zone, replay, out)?,
         Command::CreateTopic {
             partitions,
             replicas,

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bloom_blocklist_core::map::{Map, Memory};
 
 use super::args::Replay;
-use super::target::Target;
+use super::target::Host;
 use super::{input, output};
 use crate::list;
 use crate::model::Action;
@@ -19,9 +19,10 @@ use judge::Judge;
 use log_line::LogLine;
 use report::{Report, Tally};
 
-/// Runs the command. The zone is looked up only if no list is given in its place.
+/// Runs the command. With a list in the zone's place, the configuration is read only for a database.
 pub fn run(
-    target: impl FnOnce() -> Result<Target>,
+    host: impl Fn() -> Result<Host>,
+    zone: Option<&str>,
     args: &Replay,
     out: &mut impl Write,
 ) -> Result<()> {
@@ -29,11 +30,11 @@ pub fn run(
         Some(path) => {
             let list = input::load_list(path, &args.list.options(Action::Block, false))?;
             input::warn_if_too_broad(&list);
-            let writer = candidate::build_map(&list.entries, args.list.private)?;
+            let writer = candidate::build_map(&list.entries, args.list.private, &host)?;
             replay(writer.map(), args)?
         }
         None => {
-            let follower = target()?.follow_map()?;
+            let follower = host()?.target(zone)?.follow_map()?;
             replay(follower.map().context("there is no map")?, args)?
         }
     };

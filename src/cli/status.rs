@@ -10,6 +10,7 @@ use indicatif::HumanCount;
 use super::output::{self, row};
 use super::target::Host;
 use crate::clock;
+use crate::geo::DatabaseStatus;
 use crate::zone::status::{KafkaStatus, SourceStatus, ZoneStatus};
 
 /// This much of a digest is enough to compare hosts by eye.
@@ -34,6 +35,12 @@ pub fn run(host: &Host, only: Option<&str>, json: bool, out: &mut impl Write) ->
                 writeln!(out)?;
             }
             write_zone(name, zone, out)?;
+        }
+        if !status.geo.is_empty() {
+            writeln!(out)?;
+        }
+        for (name, database) in &status.geo {
+            write_database(name, database, out)?;
         }
     }
     Ok(status.zones.values().all(|zone| zone.ready && zone.healthy))
@@ -96,15 +103,19 @@ fn write_rules(zone: &ZoneStatus, out: &mut impl Write) -> io::Result<()> {
     output::table(out, "  ", &rows)
 }
 
+/// Its error is shown with each zone.
+fn write_database(name: &str, database: &DatabaseStatus, out: &mut impl Write) -> io::Result<()> {
+    let ranges = output::count(database.ranges, "range", "ranges");
+    let state = progress(
+        database.error.is_some(),
+        database.ready,
+        database.age_seconds,
+    );
+    writeln!(out, "geo.{name}: {ranges}, {state}")
+}
+
 fn state(source: &SourceStatus) -> String {
-    let mut state = match (&source.error, source.ready) {
-        (Some(_), _) => "ERROR".to_owned(),
-        (None, true) => "ok".to_owned(),
-        (None, false) => "reading".to_owned(),
-    };
-    if let Some(age) = source.age_seconds {
-        state += &format!(", read {} ago", clock::span(age));
-    }
+    let mut state = progress(source.error.is_some(), source.ready, source.age_seconds);
     if let Some(kafka) = &source.kafka {
         match kafka.broker_heard_seconds_ago {
             Some(silence) => state += &format!(", broker heard {} ago", clock::span(silence)),
@@ -112,6 +123,18 @@ fn state(source: &SourceStatus) -> String {
         }
     }
     state
+}
+
+fn progress(has_error: bool, is_ready: bool, age_seconds: Option<u64>) -> String {
+    let word = match (has_error, is_ready) {
+        (true, _) => "ERROR",
+        (false, true) => "ok",
+        (false, false) => "reading",
+    };
+    match age_seconds {
+        Some(age) => format!("{word}, read {} ago", clock::span(age)),
+        None => word.to_owned(),
+    }
 }
 
 fn zone_remarks(zone: &ZoneStatus) -> Vec<String> {

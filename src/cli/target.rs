@@ -55,6 +55,11 @@ impl Host {
         Ok(host)
     }
 
+    /// Where the updater keeps its stores and databases.
+    pub fn state_dir(&self) -> &Path {
+        &self.config.state_dir
+    }
+
     /// Asks the updater how its zones are.
     pub fn status(&self) -> Result<Status> {
         let json: String = control::ask(&self.config.socket_path(), &Request::Status)?;

@@ -1,7 +1,7 @@
 //! The settings of one feed.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -58,6 +58,19 @@ impl Default for FeedConfig {
 }
 
 impl FeedConfig {
+    /// Checks that the feed is in one place, and makes its paths absolute.
+    pub(super) fn complete(&mut self, base: &Path) -> anyhow::Result<()> {
+        match (&self.url, &mut self.path) {
+            (Some(_), None) => {}
+            (None, Some(path)) => *path = base.join(&*path),
+            _ => anyhow::bail!("it needs either url or path"),
+        }
+        for secret in self.url.iter_mut().chain(self.headers.values_mut()) {
+            secret.complete(base);
+        }
+        Ok(())
+    }
+
     /// A hash of where the feed is and what it is for. Two names with one origin are one feed.
     pub fn origin(&self) -> u64 {
         let url = match &self.url {

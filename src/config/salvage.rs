@@ -34,6 +34,7 @@ pub fn salvage(path: &Path) -> Option<Config> {
         default_zone: get(&top, "default_zone"),
         group: None,
         metrics_listen: None,
+        geo: Default::default(),
         zones: Default::default(),
     };
 

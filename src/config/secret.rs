@@ -49,6 +49,13 @@ impl<'de> Deserialize<'de> for Secret {
 }
 
 impl Secret {
+    /// Makes the path of its file absolute.
+    pub(super) fn complete(&mut self, base: &Path) {
+        if let Self::File(path) = self {
+            *path = base.join(&*path);
+        }
+    }
+
     pub fn reveal(&self) -> Result<String> {
         match self {
             Self::Text(text) => Ok(text.clone()),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bloom_blocklist_core::name;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::zones::Zones;
 use crate::config::KAFKA;
 use crate::control::ChangeRequest;
+use crate::geo::DatabaseKind;
 use crate::model::{Counts, EntrySet, SourceKind};
 use crate::queue::{self, QueuedChange};
 use crate::zone::{Rebuild, Zone};
@@ -26,6 +27,7 @@ pub(super) fn apply(zone: &Zone, request: &ChangeRequest, user: &str) -> Result<
         source != KAFKA,
         "source kafka follows the topic; use --kafka to write to it"
     );
+    require_databases(zone, &request.record.add)?;
     let outcome = zone.change(source, Rebuild::IfNeeded, |change| {
         ensure!(
             matches!(change.source().kind, SourceKind::Command),
@@ -46,6 +48,21 @@ pub(super) fn apply(zone: &Zone, request: &ChangeRequest, user: &str) -> Result<
         }
     }
     outcome
+}
+
+/// Refuses countries and ASNs that would match nobody.
+fn require_databases(zone: &Zone, entries: &EntrySet) -> Result<()> {
+    for kind in DatabaseKind::ALL {
+        if zone.databases().version(kind).is_some() {
+            continue;
+        }
+        let needs_it = |entry: &_| DatabaseKind::needed_by(entry) == Some(kind);
+        if let Some(entry) = entries.entries().find(needs_it) {
+            let required = zone.databases().require(kind);
+            required.with_context(|| format!("cannot add {entry}"))?;
+        }
+    }
+    Ok(())
 }
 
 /// The first few entries for the log, as "; VERB A B C ...".

@@ -92,7 +92,7 @@ impl Commands {
         }
     }
 
-    /// Has one source, or every feed, read again. They all work at once.
+    /// Has one source or database, or every feed and database, read again. They all work at once.
     fn reread(
         &self,
         zone: &str,
@@ -112,7 +112,8 @@ impl Commands {
                 }
             }
         })?;
-        if pending.is_empty() {
+        let databases = self.zones.reread_databases(only, force);
+        if pending.is_empty() && databases.is_empty() {
             match only {
                 Some(KAFKA) => bail!("zone {zone} has no Kafka topic"),
                 Some(feed) => bail!(
@@ -124,6 +125,14 @@ impl Commands {
         }
         for (source, reread) in pending {
             let outcome = reread.wait().map_err(|error| format!("{error:#}"));
+            reply(out, &RereadReply { source, outcome })?;
+        }
+        for (source, reread) in databases {
+            let outcome = reread.wait().and_then(|report| {
+                self.zones.catch_up_with_databases()?;
+                Ok(report)
+            });
+            let outcome = outcome.map_err(|error| format!("{error:#}"));
             reply(out, &RereadReply { source, outcome })?;
         }
         Ok(())

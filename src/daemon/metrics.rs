@@ -2,6 +2,7 @@
 
 use bloom_blocklist_core::exposition::Page;
 
+use crate::geo::DatabaseStatus;
 use crate::zone::status::{RuleStatus, SourceStatus, Status, ZoneStatus};
 
 /// Prometheus keeps values as `f64`, which holds this many hexadecimal digits exactly.
@@ -182,6 +183,24 @@ const SOURCE_FAMILIES: &[Family<SourceStatus, Option<u64>>] = &[
     },
 ];
 
+const DATABASE_FAMILIES: &[Family<DatabaseStatus, Option<u64>>] = &[
+    Family {
+        name: "geo_ranges",
+        help: "Ranges in the database in force.",
+        value: |database| Some(database.ranges),
+    },
+    Family {
+        name: "geo_error",
+        help: "Whether the database's last reading failed.",
+        value: |database| Some(database.error.is_some().into()),
+    },
+    Family {
+        name: "geo_age_seconds",
+        help: "Time since the database was last found good.",
+        value: |database| database.age_seconds,
+    },
+];
+
 /// The page in Prometheus's text format.
 pub(super) fn render(status: &Status) -> String {
     let mut page = Page::default();
@@ -209,6 +228,14 @@ pub(super) fn render(status: &Status) -> String {
                     &[("zone", zone_name), ("rule", rule_name)],
                     (family.value)(rule),
                 );
+            }
+        }
+    }
+    for family in DATABASE_FAMILIES {
+        page.family(family.name, family.help);
+        for (name, database) in &status.geo {
+            if let Some(value) = (family.value)(database) {
+                page.sample(&[("database", name)], value);
             }
         }
     }

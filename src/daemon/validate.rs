@@ -20,6 +20,11 @@ pub fn validate(config: &Config) -> Result<()> {
             config.run_dir.display()
         )
     })?;
+    for (name, database) in [("country", &config.geo.country), ("asn", &config.geo.asn)] {
+        if let Some(database) = database {
+            feed::validate(database).with_context(|| format!("geo.{name}"))?;
+        }
+    }
     for (name, zone) in &config.zones {
         for (feed_name, feed) in &zone.feeds {
             feed::validate(feed).with_context(|| format!("zone {name}: feed {feed_name}"))?;

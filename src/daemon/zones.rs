@@ -8,11 +8,14 @@ use anyhow::{Context, Result, bail, ensure};
 use bloom_blocklist_core::escape::quote;
 use parking_lot::{Mutex, RwLock};
 
+use super::databases::Followers;
 use super::holdings;
 use super::running::{RunningZone, Setups};
 use super::validate::validate;
 use crate::config::{Config, ZoneConfig};
+use crate::geo::{DatabaseKind, Databases};
 use crate::reports::Monitor;
+use crate::source::PendingReread;
 use crate::zone::status::Status;
 use crate::zone::{PreparedSettings, RunDir, Zone};
 
@@ -31,6 +34,8 @@ pub(super) struct Zones {
     /// The configuration at the start, for the settings that only a restart changes.
     first_config: Config,
     run_dir: Arc<RunDir>,
+    databases: Arc<Databases>,
+    followers: Mutex<Followers>,
     /// Held for a whole reload, so that there is one at a time, and none after closing.
     phase: Mutex<Phase>,
     /// Held only for moments. Nobody waits for a zone's lock while holding this one.
@@ -57,9 +62,13 @@ impl Zones {
             config_path: config_path.to_owned(),
             first_config: config.clone(),
             run_dir,
+            databases: Arc::new(Databases::new(&config.state_dir)),
+            followers: Mutex::default(),
             phase: Mutex::new(Phase::Running),
             running: RwLock::default(),
         };
+        // The saved databases come first, so that the first maps already have them.
+        zones.configure_databases(config)?;
         // One zone at a time, so that the run directory need not hold a second map of each at once.
         for (name, settings) in &config.zones {
             let start = || {
@@ -117,11 +126,42 @@ impl Zones {
                 "zone {name} is no longer configured; its store and its last map are left as they are"
             );
         }
+        let configured = self.configure_databases(&config);
+        if let Err(error) = configured.and_then(|()| self.catch_up_with_databases()) {
+            failures.push(format!("{error:#}"));
+        }
         ensure!(
             failures.is_empty(),
             "the configuration is in force only in part; reload again once this is mended: {}",
             failures.join("; ")
         );
+        Ok(())
+    }
+
+    fn configure_databases(&self, config: &Config) -> Result<()> {
+        self.followers
+            .lock()
+            .configure(&self.databases, &config.geo)
+    }
+
+    /// Has the database of this name, or each, read again.
+    pub fn reread_databases(
+        &self,
+        only: Option<&str>,
+        force: bool,
+    ) -> BTreeMap<String, PendingReread> {
+        self.followers.lock().request_rereads(only, force)
+    }
+
+    /// Returns once every zone enforces the present databases.
+    pub fn catch_up_with_databases(&self) -> Result<()> {
+        let all = self.running.read();
+        let zones: Vec<_> = all.values().map(|running| running.zone.clone()).collect();
+        drop(all);
+        for zone in zones {
+            zone.catch_up_with_databases()
+                .with_context(|| format!("zone {}", zone.name))?;
+        }
         Ok(())
     }
 
@@ -140,7 +180,14 @@ impl Zones {
     }
 
     fn open(&self, name: &str, force: bool) -> Result<Arc<Zone>> {
-        Zone::open(name, &self.first_config.state_dir, &self.run_dir, force).map(Arc::new)
+        Zone::open(
+            name,
+            &self.first_config.state_dir,
+            &self.run_dir,
+            &self.databases,
+            force,
+        )
+        .map(Arc::new)
     }
 
     fn prepare<'a>(&self, zone: &'a Arc<Zone>, config: &ZoneConfig) -> Result<Step<'a>> {
@@ -200,6 +247,7 @@ impl Zones {
     /// Stops every source, and waits for the changes under way.
     pub fn close(&self) {
         *self.phase.lock() = Phase::Closed;
+        *self.followers.lock() = Followers::default();
         self.close_where(|_| true);
     }
 
@@ -246,6 +294,11 @@ impl Zones {
 
     pub fn status(&self) -> Status {
         let mut status = Status::default();
+        for kind in DatabaseKind::ALL {
+            if let Some(database) = self.databases.status(kind) {
+                status.geo.insert(kind.as_str().to_owned(), database);
+            }
+        }
         for (name, running) in self.running.read().iter() {
             let mut zone = running.zone.status();
             running.monitor.complete(&mut zone);

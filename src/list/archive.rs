@@ -17,16 +17,25 @@ const MAX_ZIP_ROWS: usize = 1000;
 
 /// Gives `read` the input as UTF-8, unpacked if need be. Reading fails past `max_size` bytes.
 pub(crate) fn read_text<T>(
+    input: impl Read,
+    max_size: u64,
+    read: impl FnOnce(&mut dyn Read) -> Result<T>,
+) -> Result<T> {
+    unpack(input, max_size, |unpacked| read(&mut decode(unpacked)))
+}
+
+/// Gives `read` the input's bytes, unpacked if need be. Reading fails past `max_size` bytes.
+pub(crate) fn unpack<T>(
     mut input: impl Read,
     max_size: u64,
     read: impl FnOnce(&mut dyn Read) -> Result<T>,
 ) -> Result<T> {
     let read = |unpacked: &mut dyn Read| {
-        read(&mut decode(Limited {
+        read(&mut Limited {
             input: unpacked,
             max_size,
             size: 0,
-        }))
+        })
     };
     let mut magic = Vec::new();
     input.by_ref().take(6).read_to_end(&mut magic)?;

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use bloom_blocklist_core::entry::Entry;
 use bloom_blocklist_core::map::{
-    Attributes, Census, Effect, MapWriter, Plan, Secrets, WritableMapping,
+    Attributes, Census, Effect, GeoDatabases, GeoIndex, MapWriter, Plan, Secrets, WritableMapping,
 };
 
 use super::no_room::NoRoom;
+use crate::geo::DatabaseKind;
 
 /// What a map is built from.
 pub trait MapContents {
@@ -16,6 +17,9 @@ pub trait MapContents {
     /// Visits each entry of a source, once for each effect that it has, with that effect's expiry.
     /// This is called twice for each source, and must give the same both times.
     fn for_each(&mut self, source: &str, visit: impl FnMut(&Entry<'_>, Effect, u64)) -> Result<()>;
+
+    /// The database, if there is one. It is asked for only if some entry needs it.
+    fn database(&mut self, kind: DatabaseKind) -> Result<Option<GeoIndex>>;
 }
 
 /// How a map is built.
@@ -47,6 +51,19 @@ pub fn build_map(
             );
         })?;
     }
+    let mut load_if = |is_needed, kind| {
+        if is_needed {
+            contents.database(kind)
+        } else {
+            Ok(None)
+        }
+    };
+    let countries = load_if(census.needs_countries(), DatabaseKind::Country)?;
+    let asns = load_if(census.needs_asns(), DatabaseKind::Asn)?;
+    let databases = GeoDatabases {
+        country: countries.as_ref(),
+        asn: asns.as_ref(),
+    };
     let plan = Plan::new(
         &census,
         sources.len(),
@@ -54,9 +71,11 @@ pub fn build_map(
         Secrets::random()?,
     )
     .map_err(|error| NoRoom::Map(error.to_string()))?
-    .ignoring_case(settings.ignore_case);
+    .ignoring_case(settings.ignore_case)
+    .with_geo(&databases);
 
     let mut writer = MapWriter::new(allocate(plan.words())?, plan, settings.generation);
+    writer.write_geo(&databases);
     for name in &sources {
         let source = writer.source(name);
         let mut loader = writer.stage();

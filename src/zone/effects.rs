@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::schedule::earlier;
 use crate::config::ZoneConfig;
+use crate::geo::{DatabaseKind, PerDatabase};
 use crate::model::{Action, Damaged, Expiries, decode_all, encode};
 
 /// How one source's actions appear in the map.
@@ -62,6 +63,8 @@ pub(super) struct Effects {
     insertions: Census,
     next_expiry: Option<u64>,
     needs_new_map: bool,
+    /// Whether an entry that needs the database leaves the map.
+    removes_geo: PerDatabase<bool>,
 }
 
 impl Effects {
@@ -72,6 +75,7 @@ impl Effects {
             insertions: Census::default(),
             next_expiry: None,
             needs_new_map: false,
+            removes_geo: PerDatabase::default(),
         }
     }
 
@@ -87,6 +91,9 @@ impl Effects {
                 continue;
             }
             if let Some(expires) = old {
+                if let Some(kind) = DatabaseKind::needed_by(&entry) {
+                    self.removes_geo[kind] = true;
+                }
                 let delta = Delta {
                     key,
                     action,
@@ -122,6 +129,11 @@ impl Effects {
     /// The first expiry among the entries that changed.
     pub fn next_expiry(&self) -> Option<u64> {
         self.next_expiry
+    }
+
+    /// Whether an entry that needs this database leaves the map.
+    pub fn removes_geo(&self, kind: DatabaseKind) -> bool {
+        self.removes_geo[kind]
     }
 
     /// Whether the map is right as it is.

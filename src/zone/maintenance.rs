@@ -79,7 +79,7 @@ impl Maintenance {
         }
     }
 
-    /// Builds a new map if the current one is lost or worn.
+    /// Builds a new map if the current one is lost, outdated or worn.
     fn repair(&mut self, writer: &mut Writer) -> Result<()> {
         let condition = writer.inspect()?;
         if condition == MapCondition::Good {
@@ -89,7 +89,7 @@ impl Maintenance {
         }
         match &self.rebuild_error {
             // A worn map still gives right answers, so failing to replace it is no fault.
-            Some(error) if condition == MapCondition::Lost => bail!("{error}"),
+            Some(error) if condition != MapCondition::Worn => bail!("{error}"),
             _ => Ok(()),
         }
     }

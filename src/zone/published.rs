@@ -9,16 +9,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bloom_blocklist_core::entry::Entry;
 use bloom_blocklist_core::file_id::FileId;
-use bloom_blocklist_core::map::{Effect, Follower, MapWriter, Predecessor, WritableMapping};
+use bloom_blocklist_core::map::{
+    Effect, Follower, GeoIndex, MapWriter, Predecessor, WritableMapping,
+};
 use tempfile::TempPath;
 
 use super::build::{MapContents, MapSettings, build_map};
 use super::effects::{Effects, Policy};
+use super::geo::Inclusion;
 use super::no_room::NoRoom;
 use super::run_dir::RunDir;
 use super::schedule::{Schedule, earlier};
 use crate::clock;
 use crate::config::ZoneConfig;
+use crate::geo::{DatabaseKind, Databases, PerDatabase};
 use crate::model::Sources;
 use crate::store::Keyspaces;
 
@@ -29,6 +33,7 @@ const FLIP_INTERVAL: Duration = Duration::from_millis(1);
 struct MapFile {
     writer: MapWriter<WritableMapping>,
     id: FileId,
+    inclusions: PerDatabase<Inclusion>,
 }
 
 /// A map that no reader can find until it is installed. Dropping it removes its file.
@@ -47,6 +52,7 @@ impl NewMap {
 /// The map that readers use, and what is known of its entries' expiries.
 pub(super) struct Published {
     run_dir: Arc<RunDir>,
+    databases: Arc<Databases>,
     path: PathBuf,
     /// There is none until this run has installed its first.
     current: Option<MapFile>,
@@ -58,9 +64,15 @@ pub(super) struct Published {
 }
 
 impl Published {
-    pub fn new(run_dir: Arc<RunDir>, path: PathBuf, had_earlier_run: bool) -> Self {
+    pub fn new(
+        run_dir: Arc<RunDir>,
+        databases: Arc<Databases>,
+        path: PathBuf,
+        had_earlier_run: bool,
+    ) -> Self {
         Self {
             run_dir,
+            databases,
             path,
             current: None,
             schedule: Schedule::default(),
@@ -77,6 +89,19 @@ impl Published {
     /// The distinct entries in the map, counting what is staged.
     pub fn entries(&self) -> u64 {
         self.writer().map_or(0, MapWriter::entries)
+    }
+
+    /// What the map has of each database.
+    pub fn inclusions(&self) -> PerDatabase<Inclusion> {
+        let inclusions = self.current.as_ref().map(|current| current.inclusions);
+        inclusions.unwrap_or_default()
+    }
+
+    /// Whether a database that the map needs has come, changed or gone since it was built.
+    pub fn has_outdated_database(&self) -> bool {
+        let inclusions = self.inclusions();
+        let is_outdated = |kind| inclusions[kind].is_outdated(self.databases.version(kind));
+        DatabaseKind::ALL.into_iter().any(is_outdated)
     }
 
     /// False if someone has deleted or replaced the file.
@@ -100,6 +125,11 @@ impl Published {
         match &mut self.current {
             Some(current) if effects.fit_in(&current.writer, source) => {
                 effects.stage(&mut current.writer, source);
+                for kind in DatabaseKind::ALL {
+                    if effects.removes_geo(kind) && current.inclusions[kind] == Inclusion::Missing {
+                        current.inclusions[kind] = Inclusion::Doubtful;
+                    }
+                }
                 true
             }
             _ => false,
@@ -142,7 +172,9 @@ impl Published {
             keyspaces,
             sources,
             config,
+            databases: &self.databases,
             schedule: Schedule::default(),
+            inclusions: PerDatabase::default(),
         };
         // The name is fixed, so that a file left by a crash is replaced and does not fill the directory.
         let path = TempPath::try_from_path(self.path.with_extension("map.new"))?;
@@ -153,7 +185,11 @@ impl Published {
         writer.set_heartbeat(clock::now());
         let id = FileId::of(&file.metadata()?);
         Ok(NewMap {
-            map: MapFile { writer, id },
+            map: MapFile {
+                writer,
+                id,
+                inclusions: contents.inclusions,
+            },
             path,
             schedule: contents.schedule,
         })
@@ -198,7 +234,9 @@ struct StoredContents<'a> {
     keyspaces: Keyspaces<'a>,
     sources: &'a Sources,
     config: &'a ZoneConfig,
+    databases: &'a Databases,
     schedule: Schedule,
+    inclusions: PerDatabase<Inclusion>,
 }
 
 impl MapContents for StoredContents<'_> {
@@ -226,5 +264,11 @@ impl MapContents for StoredContents<'_> {
             })?;
         self.schedule.expect(name, first_expiry);
         Ok(())
+    }
+
+    fn database(&mut self, kind: DatabaseKind) -> Result<Option<GeoIndex>> {
+        let (index, version) = self.databases.load(kind)?.unzip();
+        self.inclusions[kind] = version.map_or(Inclusion::Missing, Inclusion::Of);
+        Ok(index)
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::geo::Inclusion;
 use super::status::{Activity, ZoneStatus, source_status};
 use super::writer::Writer;
 use crate::config::ZoneConfig;
+use crate::geo::PerDatabase;
 use crate::model::Sources;
 
 /// A copy of the writer's state after its last change, and what other threads have noted since.
@@ -17,6 +19,7 @@ pub(super) struct Report {
     /// The figures of the map and of the changes. [`Report::status`] fills in the rest.
     figures: ZoneStatus,
     activity: BTreeMap<String, Activity>,
+    pub inclusions: PerDatabase<Inclusion>,
     pub maintenance_error: Option<String>,
     pub maintained_at: Option<Instant>,
 }
@@ -26,6 +29,7 @@ impl Report {
     pub fn copy_from(&mut self, writer: &Writer) {
         self.sources = writer.sources().clone();
         self.config = writer.config().clone();
+        self.inclusions = writer.published().inclusions();
         if let Some(map) = writer.published().writer() {
             self.figures.entries = map.entries();
             self.figures.generation = map.map().generation();

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::change::Change;
+use super::geo;
 use super::no_room::NoRoom;
 use super::report::Report;
 use super::run_dir::RunDir;
@@ -16,6 +17,7 @@ use super::status::{Activity, ZoneStatus};
 use super::writer::{MakeChange, Rebuild, Reconfiguration, Writer};
 use crate::clock::PurgeClock;
 use crate::config::ZoneConfig;
+use crate::geo::Databases;
 use crate::model::{Counts, Edit, EntrySet, Sources};
 use crate::store::{self, Snapshot, Store};
 
@@ -26,6 +28,7 @@ const LONGEST_CHANGE: Duration = Duration::from_secs(600);
 pub struct Zone {
     pub name: String,
     store_path: PathBuf,
+    databases: Arc<Databases>,
     /// Held for a whole sweep, so that a change that needs its room can wait for it.
     sweeping: Mutex<()>,
     /// This is the zone's lock, which is held for a whole change.
@@ -62,12 +65,19 @@ struct Expired {
 
 impl Zone {
     /// Opens the store. The zone has no map until its first settings are prepared and applied.
-    pub fn open(name: &str, state_dir: &Path, run_dir: &Arc<RunDir>, force: bool) -> Result<Self> {
+    pub fn open(
+        name: &str,
+        state_dir: &Path,
+        run_dir: &Arc<RunDir>,
+        databases: &Arc<Databases>,
+        force: bool,
+    ) -> Result<Self> {
         let store_path = store::path_in(state_dir, name);
-        let writer = Writer::open(name, &store_path, run_dir, force)?;
+        let writer = Writer::open(name, &store_path, run_dir, databases, force)?;
         Ok(Self {
             name: name.to_owned(),
             store_path,
+            databases: databases.clone(),
             sweeping: Mutex::default(),
             purge_clock: Mutex::new(PurgeClock::resume(writer.saved_time()?)),
             writer: Mutex::new(writer),
@@ -83,6 +93,22 @@ impl Zone {
             reconfiguration: writer.prepare(config)?,
             writer,
         })
+    }
+
+    /// The databases that all zones share.
+    pub(crate) fn databases(&self) -> &Databases {
+        &self.databases
+    }
+
+    /// Puts the present databases in force at once, which maintenance would do in a moment.
+    pub fn catch_up_with_databases(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        if writer.is_closed() || !writer.published().has_outdated_database() {
+            return Ok(());
+        }
+        let outcome = writer.rebuild();
+        self.report.lock().copy_from(&writer);
+        outcome
     }
 
     /// The settings in force.
@@ -232,7 +258,11 @@ impl Zone {
 
     /// What `status`, `/metrics` and `/ready` say of the zone.
     pub fn status(&self) -> ZoneStatus {
-        let mut status = self.report.lock().status();
+        let report = self.report.lock();
+        let mut status = report.status();
+        let inclusions = report.inclusions;
+        drop(report);
+        geo::add_to_status(&mut status, inclusions, &self.databases);
         status.store_bytes = std::fs::metadata(&self.store_path).map_or(0, |file| file.len());
         status.purge_delay_seconds = self.purge_clock.lock().delay();
         status

@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::clock;
+use crate::geo::DatabaseStatus;
 use crate::model::{KafkaState, Source, SourceKind};
 
 /// The JSON of `status --json`. `docs/commands.md` describes the fields.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {
     pub zones: BTreeMap<String, ZoneStatus>,
+    /// The databases that are configured, under `country` and `asn`.
+    #[serde(default)]
+    pub geo: BTreeMap<String, DatabaseStatus>,
 }
 
 /// One zone in a [`Status`].

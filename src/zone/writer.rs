@@ -14,6 +14,7 @@ use super::run_dir::RunDir;
 use super::schedule::Schedule;
 use crate::clock;
 use crate::config::ZoneConfig;
+use crate::geo::Databases;
 use crate::model::{Counts, Damaged, Sources};
 use crate::store::{self, Store};
 
@@ -37,6 +38,8 @@ pub(super) enum MapCondition {
     Worn,
     /// Its file was deleted or replaced, so new workers cannot find it.
     Lost,
+    /// A database that it needs has changed.
+    Outdated,
 }
 
 /// New settings, with the sources and the map that go with them. Nothing of it is in force yet.
@@ -64,7 +67,13 @@ pub(super) struct Writer {
 
 impl Writer {
     /// Opens the store. There is no map until the first reconfiguration is applied.
-    pub fn open(name: &str, store_path: &Path, run_dir: &Arc<RunDir>, force: bool) -> Result<Self> {
+    pub fn open(
+        name: &str,
+        store_path: &Path,
+        run_dir: &Arc<RunDir>,
+        databases: &Arc<Databases>,
+        force: bool,
+    ) -> Result<Self> {
         let store = Store::open(store_path).with_context(|| unusable(store_path))?;
         let sources = store.sources().with_context(|| unusable(store_path))?;
         let had_earlier_run = !sources.is_empty();
@@ -81,7 +90,12 @@ impl Writer {
             store,
             sources: Arc::new(sources),
             config: Arc::default(),
-            published: Published::new(run_dir.clone(), map_path, had_earlier_run),
+            published: Published::new(
+                run_dir.clone(),
+                databases.clone(),
+                map_path,
+                had_earlier_run,
+            ),
             is_closed: false,
         })
     }
@@ -175,6 +189,8 @@ impl Writer {
         self.store.restore_if_deleted()?;
         Ok(if !self.published.is_at_its_path() {
             MapCondition::Lost
+        } else if self.published.has_outdated_database() {
+            MapCondition::Outdated
         } else if map.would_gain_by_rebuild() {
             MapCondition::Worn
         } else {

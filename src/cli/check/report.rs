@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use bloom_blocklist_core::escape::escape_controls;
 use serde::Serialize;
 
+use super::locator::{Location, Locator};
 use super::reasons::{self, Reasons};
 use super::verdict::{Answer, Outcome};
 use crate::cli::output::{self, HoldingJson};
@@ -31,6 +32,8 @@ struct Match<'a> {
 struct AnswerJson<'a> {
     input: &'a str,
     verdict: &'static str,
+    #[serde(flatten)]
+    location: Location,
     matches: Vec<MatchJson<'a>>,
 }
 
@@ -44,15 +47,17 @@ struct MatchJson<'a> {
 /// Writes answers, batch after batch.
 pub struct Report {
     json: bool,
+    locator: Locator,
     any_blocked: bool,
     /// The updater could not be asked for reasons, and is not asked again.
     lacks_reasons: bool,
 }
 
 impl Report {
-    pub fn new(json: bool) -> Self {
+    pub fn new(json: bool, locator: Locator) -> Self {
         Self {
             json,
+            locator,
             any_blocked: false,
             lacks_reasons: false,
         }
@@ -83,10 +88,12 @@ impl Report {
             let (deciding_zone, _) = ranking[0];
             let answer = &deciding_zone.answers[value];
             self.any_blocked |= answer.outcome == Outcome::Blocked;
+            let location = answer.client.map(|client| self.locator.locate(client));
+            let location = location.unwrap_or_default();
             if self.json {
-                write_json(answer, &matches, out)?;
+                write_json(answer, location, &matches, out)?;
             } else {
-                write_text(answer, &matches, zones.len() > 1, out)?;
+                write_text(answer, &location, &matches, zones.len() > 1, out)?;
             }
         }
         Ok(())
@@ -105,7 +112,12 @@ impl Report {
     }
 }
 
-fn write_json(answer: &Answer, matches: &[Match<'_>], out: &mut impl Write) -> io::Result<()> {
+fn write_json(
+    answer: &Answer,
+    location: Location,
+    matches: &[Match<'_>],
+    out: &mut impl Write,
+) -> io::Result<()> {
     let matches = matches.iter().map(|found| MatchJson {
         zone: found.zone,
         holding: found.holding.into(),
@@ -113,6 +125,7 @@ fn write_json(answer: &Answer, matches: &[Match<'_>], out: &mut impl Write) -> i
     let json = AnswerJson {
         input: &answer.input,
         verdict: answer.outcome.as_str(),
+        location,
         matches: matches.collect(),
     };
     output::json_line(out, &json)
@@ -120,12 +133,14 @@ fn write_json(answer: &Answer, matches: &[Match<'_>], out: &mut impl Write) -> i
 
 fn write_text(
     answer: &Answer,
+    location: &Location,
     matches: &[Match<'_>],
     names_zones: bool,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let input = escape_controls(&answer.input);
-    writeln!(out, "{:7}  {input}", answer.outcome.as_str())?;
+    let location = location.as_suffix();
+    writeln!(out, "{:7}  {input}{location}", answer.outcome.as_str())?;
     if matches.is_empty() {
         return Ok(());
     }

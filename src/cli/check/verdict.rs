@@ -1,5 +1,7 @@
 //! Getting a value's verdict from one zone's map.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result};
 use bloom_blocklist_core::entry::{Cause, Entry, Parsed, RawUrl};
 use bloom_blocklist_core::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
@@ -33,6 +35,8 @@ impl Outcome {
 pub struct Answer {
     /// The value as it may be shown, which for a token is its hash.
     pub input: String,
+    /// The value, if it is one address.
+    pub client: Option<IpAddr>,
     pub outcome: Outcome,
     /// The entries that cover the value, with the deciding one first. A map has no reasons.
     pub matches: Vec<HoldingInfo>,
@@ -81,6 +85,12 @@ impl Checker {
         }
         let mut answer = Answer {
             input: shown_input(text, parsed),
+            client: match parsed {
+                Some(Parsed::Network(net)) if net.prefix_len() == net.max_prefix_len() => {
+                    Some(net.addr())
+                }
+                _ => None,
+            },
             outcome: Outcome::Clear,
             matches: Vec::new(),
         };

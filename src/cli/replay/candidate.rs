@@ -1,10 +1,12 @@
 //! The map of a list that `replay --with` tries in place of the zone.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bloom_blocklist_core::entry::Entry;
-use bloom_blocklist_core::map::{Effect, MapWriter, NEVER, WritableMapping};
+use bloom_blocklist_core::map::{Effect, GeoIndex, MapWriter, NEVER, WritableMapping};
 
+use crate::cli::target::Host;
 use crate::config::ZoneConfig;
+use crate::geo::{self, DatabaseKind};
 use crate::model::EntrySet;
 use crate::zone::{self, MapContents, MapSettings};
 
@@ -15,6 +17,7 @@ const SOURCE: &str = "candidate";
 struct Candidate<'a> {
     entries: &'a EntrySet,
     effect: Effect,
+    host: &'a dyn Fn() -> Result<Host>,
 }
 
 impl MapContents for Candidate<'_> {
@@ -28,10 +31,26 @@ impl MapContents for Candidate<'_> {
         }
         Ok(())
     }
+
+    fn database(&mut self, kind: DatabaseKind) -> Result<Option<GeoIndex>> {
+        let need = || {
+            format!(
+                "the list needs the {} database that the updater has read from {kind}",
+                kind.as_str()
+            )
+        };
+        let host = (self.host)().with_context(need)?;
+        let index = geo::load_saved(host.state_dir(), kind)?;
+        Ok(Some(index.context("there is none").with_context(need)?))
+    }
 }
 
 /// Builds a map in memory, as the updater would for a zone with this one feed.
-pub(super) fn build_map(entries: &EntrySet, private: bool) -> Result<MapWriter<WritableMapping>> {
+pub(super) fn build_map(
+    entries: &EntrySet,
+    private: bool,
+    host: &dyn Fn() -> Result<Host>,
+) -> Result<MapWriter<WritableMapping>> {
     let effect = if private {
         Effect::Block
     } else {
@@ -42,7 +61,13 @@ pub(super) fn build_map(entries: &EntrySet, private: bool) -> Result<MapWriter<W
         ignore_case: false,
         generation: 0,
     };
-    zone::build_map(&mut Candidate { entries, effect }, &settings, |words| {
-        Ok(WritableMapping::anonymous(words)?)
-    })
+    zone::build_map(
+        &mut Candidate {
+            entries,
+            effect,
+            host,
+        },
+        &settings,
+        |words| Ok(WritableMapping::anonymous(words)?),
+    )
 }

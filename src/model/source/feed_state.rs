@@ -33,6 +33,15 @@ pub struct FeedState {
     pub attempt: Attempt,
 }
 
+impl FeedState {
+    /// Takes the hash of what was just read, and remembers the different one before it.
+    pub(crate) fn note_content(&mut self, content: u64) {
+        if self.content != Some(content) {
+            self.previous_content = self.content.replace(content);
+        }
+    }
+}
+
 /// The last try at a download. It is stored, so that a restart does not call on the publisher early.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,18 +1,22 @@
-//! What feeds at a path and at a URL share: reading a list, and putting it in place of the old one.
+//! A feed of entries: reading its list, and putting it in place of the old one.
 
+use std::fmt;
 use std::io::Read;
 
 use anyhow::{Context, Result};
 use bloom_blocklist_core::entry::Entry;
-use bloom_blocklist_core::escape::escape_controls;
 use bloom_blocklist_core::map::NEVER;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::download::Download;
+use super::followed::Followed;
+use super::guards::{Difference, Update};
 use crate::clock;
 use crate::config::FeedConfig;
 use crate::list::{Kind, List, Options, Summary};
 use crate::model::{Counts, EntrySet, FeedState, SourceKind};
 use crate::record::ChangeRecord;
-use crate::source::SourceContext;
+use crate::source::{Inbox, SourceContext};
 use crate::zone::Rebuild;
 
 /// A running feed.
@@ -21,58 +25,16 @@ pub(super) struct Feed<'a> {
     pub config: &'a FeedConfig,
 }
 
-/// How a new list differs from what its source holds.
-#[derive(Default)]
-pub(super) struct Difference {
-    record: ChangeRecord,
-    pub old_entries: u64,
-    /// How many of the old entries are in the new list too.
-    pub kept_entries: u64,
-    pub old_kinds: Vec<Kind>,
-}
-
 impl Feed<'_> {
-    pub(super) fn state(&self) -> FeedState {
-        let sources = self.context.zone.sources();
-        match sources.get(&self.context.name).map(|source| &source.kind) {
-            Some(SourceKind::Feed(state)) => state.clone(),
-            _ => FeedState::default(),
-        }
-    }
-
     /// The most entries that a new list may have. One that does not grow is always let through.
-    pub(super) fn max_entries(&self) -> u64 {
-        let zone = &self.context.zone;
-        let sources = zone.sources();
+    fn max_entries(&self) -> u64 {
+        let sources = self.context.zone.sources();
         let held = sources.get(&self.context.name).map(|source| source.entries);
-        zone.status().max_entries.max(held.unwrap_or(0))
-    }
-
-    pub(super) fn read(&self, input: impl Read) -> Result<List> {
-        let config = self.config;
-        let options = Options {
-            format: config.format,
-            column: config.column.clone(),
-            kinds: config.kinds.clone(),
-            max_size: config.max_size.as_u64(),
-            max_entries: self.max_entries(),
-            action: config.action,
-            force: config.force,
-            // The map spares private clients from a feed's blocks.
-            skip_private: false,
-        };
-        let mut list = List::load(input, &options, &mut |_| {})?;
-        if config.url.is_some() && config.kinds.is_empty() {
-            list.keep_commonest_kind();
-        }
-        if !config.force {
-            list.check_breadth(config.action)?;
-        }
-        Ok(list)
+        self.entry_limit().max(held.unwrap_or(0))
     }
 
     /// Works from a snapshot, so that other changes have to wait only while the result is published.
-    pub(super) fn compare(&self, entries: &EntrySet) -> Result<Difference> {
+    fn compare(&self, entries: &EntrySet) -> Result<Difference> {
         let action = self.config.action;
         let mut difference = Difference::default();
         let record = &mut difference.record;
@@ -110,7 +72,7 @@ impl Feed<'_> {
     }
 
     /// Makes the change, and returns the report that `refresh` prints.
-    pub(super) fn apply(
+    fn apply(
         &self,
         difference: &Difference,
         summary: &Summary,
@@ -136,12 +98,6 @@ impl Feed<'_> {
         Ok(report)
     }
 
-    /// Stores the feed's state, and leaves its entries as they are.
-    pub(super) fn save(&self, state: FeedState) -> Result<()> {
-        self.commit(&ChangeRecord::default(), state)?;
-        Ok(())
-    }
-
     fn commit(&self, record: &ChangeRecord, mut state: FeedState) -> Result<Counts> {
         state.origin = self.config.origin();
         self.context
@@ -150,26 +106,106 @@ impl Feed<'_> {
                 change.edit(record.edits())
             })
     }
+}
 
-    /// Shows an outcome in `status`. An error is logged and stored when it first comes.
-    pub(super) fn report(&self, outcome: &Result<String>) {
-        if self.context.is_stopped() {
-            return;
+impl Followed for Feed<'_> {
+    type Content = List;
+
+    fn config(&self) -> &FeedConfig {
+        self.config
+    }
+
+    fn inbox(&self) -> &Inbox {
+        &self.context.inbox
+    }
+
+    fn state(&self) -> FeedState {
+        let sources = self.context.zone.sources();
+        match sources.get(&self.context.name).map(|source| &source.kind) {
+            Some(SourceKind::Feed(state)) => state.clone(),
+            _ => FeedState::default(),
         }
-        let error = outcome.as_ref().err();
-        let error = error.map(|error| escape_controls(&format!("{error:#}")).into_owned());
+    }
+
+    fn save(&self, state: FeedState) -> Result<()> {
+        self.commit(&ChangeRecord::default(), state)?;
+        Ok(())
+    }
+
+    fn read(&self, input: &mut dyn Read) -> Result<List> {
+        let config = self.config;
+        let options = Options {
+            format: config.format,
+            column: config.column.clone(),
+            kinds: config.kinds.clone(),
+            max_size: config.max_size.as_u64(),
+            max_entries: self.max_entries(),
+            action: config.action,
+            force: config.force,
+            // The map spares private clients from a feed's blocks.
+            skip_private: false,
+        };
+        let mut list = List::load(input, &options, &mut |_| {})?;
+        if config.url.is_some() && config.kinds.is_empty() {
+            list.keep_commonest_kind();
+        }
+        if !config.force {
+            list.check_breadth(config.action)?;
+        }
+        Ok(list)
+    }
+
+    fn entry_limit(&self) -> u64 {
+        self.context.zone.status().max_entries
+    }
+
+    fn take_file(&self, list: List, _: bool) -> Result<String> {
+        let difference = self.compare(&list.entries)?;
+        self.apply(&difference, &list.summary, FeedState::default())
+    }
+
+    fn take_download(
+        &self,
+        list: List,
+        download: Download,
+        mut state: FeedState,
+        force: bool,
+    ) -> Result<String> {
+        let content = xxh3_64(list.entries.as_bytes());
+        let difference = self.compare(&list.entries)?;
+        if !force {
+            let update = Update {
+                config: self.config,
+                download: &download,
+                list: &list,
+                content,
+                difference: &difference,
+                old: &state,
+            };
+            update.check()?;
+        }
+        state.note_content(content);
+        if !list.entries.is_empty() {
+            state.reading = Some(list.summary.reading.clone());
+            state.kind = list.commonest_kind().map(|kind| kind.to_string());
+        }
+        state.ends_line = download.ends_line();
+        drop(download);
+        self.apply(&difference, &list.summary, state)
+    }
+
+    fn note_error(&self, error: &Option<String>) -> bool {
         let mut is_new = false;
         self.context.zone.note(&self.context.name, |activity| {
-            is_new = activity.error != error;
-            activity.error.clone_from(&error);
+            is_new = activity.error != *error;
+            activity.error.clone_from(error);
         });
-        if is_new && let Some(text) = &error {
-            log::warn!("{}: {text}; the last good content stays", self.context);
-            // If the store is what failed, the note above still shows the error.
-            let _ = self.save(FeedState {
-                error,
-                ..self.state()
-            });
-        }
+        is_new
+    }
+}
+
+impl fmt::Display for Feed<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.context.fmt(f)
     }
 }

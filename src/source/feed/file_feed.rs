@@ -5,22 +5,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::content::Feed;
+use super::followed::Followed;
 use super::watch::{StillOpen, Watch};
 use crate::clock;
 use crate::list;
-use crate::model::FeedState;
 
 /// A file that failed is read again this often, as its cause may lie elsewhere, such as a full disk.
 const RETRY: Duration = Duration::from_secs(30);
 
 /// Reads the file whenever it has changed or is asked for, until the source is stopped.
-pub(super) fn follow(feed: &Feed<'_>, path: &Path) {
+pub(super) fn follow(feed: &impl Followed, path: &Path) {
     let mut watch = Watch::new(path);
     // When to read the file again although it has not changed.
     let mut due_at = None;
-    while !feed.context.is_stopped() {
-        let reread = feed.context.wait_for_reread(Watch::INTERVAL);
+    while !feed.inbox().is_stopped() {
+        let reread = feed.inbox().wait_for_reread(Watch::INTERVAL);
         let is_due = due_at.is_some_and(|at| Instant::now() >= at);
         if !watch.has_new_content() && !is_due && reread.is_none() {
             if watch.is_stuck() {
@@ -48,19 +47,18 @@ pub(super) fn follow(feed: &Feed<'_>, path: &Path) {
     }
 }
 
-fn update(feed: &Feed<'_>, path: &Path, watch: &mut Watch, force: bool) -> Result<String> {
-    let list = watch
+fn update(feed: &impl Followed, path: &Path, watch: &mut Watch, force: bool) -> Result<String> {
+    let content = watch
         .read(force, |file| {
             let len = path.metadata().map_or(0, |metadata| metadata.len());
-            list::check_size(len, feed.config.max_size.as_u64())?;
+            list::check_size(len, feed.config().max_size.as_u64())?;
             feed.read(file)
         })
         .with_context(|| path.display().to_string())?;
-    let difference = feed.compare(&list.entries)?;
-    feed.apply(&difference, &list.summary, FeedState::default())
+    feed.take_file(content, force)
 }
 
-fn time_to_next_expiry(feed: &Feed<'_>) -> Option<Duration> {
+fn time_to_next_expiry(feed: &impl Followed) -> Option<Duration> {
     let expiry = feed.state().changes_at?;
     Some(Duration::from_secs(expiry.saturating_sub(clock::now())))
 }

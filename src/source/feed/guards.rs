@@ -2,15 +2,25 @@
 
 use anyhow::{Result, bail};
 
-use super::content::Difference;
 use super::download::Download;
 use crate::config::FeedConfig;
 use crate::list::{Kind, List};
 use crate::model::FeedState;
+use crate::record::ChangeRecord;
 
 /// A list of fewer entries may grow and shrink as it likes.
 const SMALL_LIST: u64 = 100;
 const MAX_GROWTH: u64 = 10;
+
+/// How a new list differs from what its source holds.
+#[derive(Default)]
+pub(super) struct Difference {
+    pub record: ChangeRecord,
+    pub old_entries: u64,
+    /// How many of the old entries are in the new list too.
+    pub kept_entries: u64,
+    pub old_kinds: Vec<Kind>,
+}
 
 /// A download, beside what it would replace.
 pub(super) struct Update<'a> {
@@ -33,14 +43,17 @@ impl Update<'_> {
             None
         } else {
             self.cut_in_a_line()
-                .or_else(|| self.change_of_size())
+                .or_else(|| {
+                    change_of_size(
+                        self.difference.old_entries,
+                        self.list.entries.count() as u64,
+                        "entries",
+                    )
+                })
                 .or_else(|| self.change_of_kind())
                 .or_else(|| self.change_of_reading())
         };
-        if let Some(doubt) = doubt {
-            bail!("held back: the download {doubt}; if that is right, run refresh --force");
-        }
-        Ok(())
+        hold_back("download", doubt)
     }
 
     /// What is left of a line may be another entry, or a wider one.
@@ -49,24 +62,6 @@ impl Update<'_> {
         let has_lost_entries = self.difference.kept_entries < self.difference.old_entries;
         (has_lost_its_end && has_lost_entries && !self.download.has_marked_end())
             .then(|| "ends in the middle of a line, and may be cut short".to_owned())
-    }
-
-    fn change_of_size(&self) -> Option<String> {
-        let old = self.difference.old_entries;
-        let new = self.list.entries.count() as u64;
-        if old < SMALL_LIST {
-            None
-        } else if new == 0 {
-            Some(format!("has no entries, where there were {old}"))
-        } else if new * 2 < old {
-            Some(format!("has {new} entries, under half of the {old} before"))
-        } else if new > old * MAX_GROWTH {
-            Some(format!(
-                "has {new} entries, over ten times the {old} before"
-            ))
-        } else {
-            None
-        }
     }
 
     /// Where a feed holds several kinds, any of them may become the commonest.
@@ -97,5 +92,30 @@ impl Update<'_> {
         (old != new && loses_most && !self.list.entries.is_empty()).then(|| {
             format!("now reads as format {new}, not {old}, and most entries differ (format and column decide the reading)")
         })
+    }
+}
+
+/// Fails if there is a doubt about the subject, which is a download or a database.
+pub(super) fn hold_back(subject: &str, doubt: Option<String>) -> Result<()> {
+    if let Some(doubt) = doubt {
+        bail!("held back: the {subject} {doubt}; if that is right, run refresh --force");
+    }
+    Ok(())
+}
+
+/// The doubt, if any, about going from `old` to `new` of these items.
+pub(super) fn change_of_size(old: u64, new: u64, items: &str) -> Option<String> {
+    if old < SMALL_LIST {
+        None
+    } else if new == 0 {
+        Some(format!("has no {items}, where there were {old}"))
+    } else if new * 2 < old {
+        Some(format!("has {new} {items}, under half of the {old} before"))
+    } else if new > old * MAX_GROWTH {
+        Some(format!(
+            "has {new} {items}, over ten times the {old} before"
+        ))
+    } else {
+        None
     }
 }

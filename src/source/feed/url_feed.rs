@@ -5,25 +5,21 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::content::Feed;
 use super::download::{Download, Request, Response, Unavailable};
-use super::guards::Update;
+use super::followed::Followed;
 use super::schedule;
 use crate::clock;
 use crate::list;
 use crate::model::{Attempt, FeedState};
 
 /// Fetches the feed whenever it is due or asked for, until the source is stopped.
-pub(super) fn follow(feed: &Feed<'_>) {
-    let refresh = feed.config.refresh;
-    feed.context.zone.note(&feed.context.name, |activity| {
-        activity.refresh = Some(refresh);
-    });
+pub(super) fn follow(feed: &impl Followed) {
+    let refresh = feed.config().refresh;
     let mut attempt = feed.state().attempt;
     let mut wait = first_wait(feed, attempt);
     loop {
-        let reread = feed.context.wait_for_reread(schedule::with_jitter(wait));
-        if feed.context.is_stopped() {
+        let reread = feed.inbox().wait_for_reread(schedule::with_jitter(wait));
+        if feed.inbox().is_stopped() {
             return;
         }
         let force = reread.as_ref().is_some_and(|reread| reread.force);
@@ -37,12 +33,12 @@ pub(super) fn follow(feed: &Feed<'_>) {
 }
 
 /// A start goes on with the stored schedule, unless the settings have changed.
-fn first_wait(feed: &Feed<'_>, last: Attempt) -> Duration {
+fn first_wait(feed: &impl Followed, last: Attempt) -> Duration {
     let now = clock::now();
-    let request = Request::new(feed.config);
+    let request = Request::new(feed.config());
     if request.is_ok_and(|request| attempt_settings(feed, &request) == last.settings) {
-        schedule::wait_left(&last, feed.config.refresh, now)
-    } else if feed.state().origin == feed.config.origin() {
+        schedule::wait_left(&last, feed.config().refresh, now)
+    } else if feed.state().origin == feed.config().origin() {
         // What the publisher asked for holds under any settings.
         schedule::wait_left(&last, Duration::ZERO, now)
     } else {
@@ -51,8 +47,8 @@ fn first_wait(feed: &Feed<'_>, last: Attempt) -> Duration {
 }
 
 /// A hash of the settings that make the same download mean other entries.
-fn reading_settings(feed: &Feed<'_>, request: &Request) -> u64 {
-    let config = feed.config;
+fn reading_settings(feed: &impl Followed, request: &Request) -> u64 {
+    let config = feed.config();
     let settings = (
         config.action,
         config.format,
@@ -64,24 +60,20 @@ fn reading_settings(feed: &Feed<'_>, request: &Request) -> u64 {
 }
 
 /// A hash of the settings that may make a failed download succeed.
-fn attempt_settings(feed: &Feed<'_>, request: &Request) -> u64 {
-    let config = feed.config;
-    let limits = (
-        config.timeout,
-        config.max_size.as_u64(),
-        feed.context.zone.status().max_entries,
-    );
+fn attempt_settings(feed: &impl Followed, request: &Request) -> u64 {
+    let config = feed.config();
+    let limits = (config.timeout, config.max_size.as_u64(), feed.entry_limit());
     let reading = reading_settings(feed, request);
     xxh3_64(format!("{reading} {} {limits:?}", request.headers_hash()).as_bytes())
 }
 
 /// Makes one attempt, and records it both in `attempt` and in the store.
-fn try_update(feed: &Feed<'_>, attempt: &mut Attempt, force: bool) -> Result<String> {
+fn try_update(feed: &impl Followed, attempt: &mut Attempt, force: bool) -> Result<String> {
     // Until it ends it counts as failed, so that a loop of crashes also backs off.
     attempt.at = clock::now();
     attempt.passing_failures = attempt.passing_failures.saturating_add(1);
     attempt.retry_after = 0;
-    let request = Request::new(feed.config)?;
+    let request = Request::new(feed.config())?;
     attempt.settings = attempt_settings(feed, &request);
     save_attempt(feed, *attempt);
 
@@ -102,14 +94,19 @@ fn try_update(feed: &Feed<'_>, attempt: &mut Attempt, force: bool) -> Result<Str
 }
 
 /// If the store cannot be written, the schedule still holds for as long as the updater runs.
-fn save_attempt(feed: &Feed<'_>, attempt: Attempt) {
+fn save_attempt(feed: &impl Followed, attempt: Attempt) {
     let _ = feed.save(FeedState {
         attempt,
         ..feed.state()
     });
 }
 
-fn update(feed: &Feed<'_>, request: &Request, attempt: Attempt, force: bool) -> Result<String> {
+fn update(
+    feed: &impl Followed,
+    request: &Request,
+    attempt: Attempt,
+    force: bool,
+) -> Result<String> {
     let mut state = FeedState {
         attempt,
         ..feed.state()
@@ -136,39 +133,17 @@ fn update(feed: &Feed<'_>, request: &Request, attempt: Attempt, force: bool) -> 
 }
 
 fn replace(
-    feed: &Feed<'_>,
+    feed: &impl Followed,
     mut download: Download,
     mut state: FeedState,
     force: bool,
 ) -> Result<String> {
-    list::check_size(download.stated_len(), feed.config.max_size.as_u64())
+    list::check_size(download.stated_len(), feed.config().max_size.as_u64())
         .context("bad download")?;
-    let list = feed.read(&mut download);
+    let content = feed.read(&mut download);
     // A reader may have dressed a broken connection up as a bad list.
-    let list = download.check().and(list).context("bad download")?;
-    let content = xxh3_64(list.entries.as_bytes());
-    let difference = feed.compare(&list.entries)?;
-    if !force {
-        let update = Update {
-            config: feed.config,
-            download: &download,
-            list: &list,
-            content,
-            difference: &difference,
-            old: &state,
-        };
-        update.check()?;
-    }
-    if state.content != Some(content) {
-        state.previous_content = state.content.replace(content);
-    }
-    if !list.entries.is_empty() {
-        state.reading = Some(list.summary.reading.clone());
-        state.kind = list.commonest_kind().map(|kind| kind.to_string());
-    }
-    state.ends_line = download.ends_line();
+    let content = download.check().and(content).context("bad download")?;
     state.etag = download.etag();
     state.last_modified = download.last_modified();
-    drop(download);
-    feed.apply(&difference, &list.summary, state)
+    feed.take_download(content, download, state, force)
 }
