@@ -147,8 +147,7 @@ fn agents_and_patterns_go_through_every_command() {
     assert_has(&site.cli("add --file bots.txt").error(), "set kind to");
     site.ok("add --file bots.txt --kind agent");
     assert_has(&site.cli("add *.php").error(), "**/*.php");
-    assert_has(&site.ok("add .env"), "**/.env");
-    site.ok("remove .env");
+    assert_has(&site.cli("add .env").error(), "**/.env");
     site.ok("add **/*.php");
 
     let listed = site.list();

@@ -301,7 +301,7 @@ fn agents_patterns_and_countries_have_keys_of_their_own() {
         let site = fleet.workstation.as_ref().unwrap_or(&fleet.host);
         // The plain key of the second reads like a qualified key of the first.
         let entries = ["agent:Ad", "agent:Ad block", "country:CN", "**/*.php"];
-        for command in ["add --kafka", "add --kafka --ttl 1h --source soc"] {
+        for command in ["add --kafka", "add --kafka --ttl 1h"] {
             let args = command.split(' ').chain(entries).collect_vec();
             site.cli_with(&args, "").ok();
         }
