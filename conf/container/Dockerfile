@@ -9,7 +9,7 @@ FROM rust:1-slim AS rust
 # In the image itself, so that the module fits both its nginx and its C library.
 FROM ${NGINX_IMAGE} AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
-    build-essential ca-certificates curl libclang-dev libpcre2-dev libssl-dev pkg-config zlib1g-dev
+    build-essential ca-certificates curl libclang-dev libcurl4-openssl-dev libpcre2-dev libssl-dev pkg-config zlib1g-dev
 COPY --from=rust /usr/local/cargo /usr/local/cargo
 COPY --from=rust /usr/local/rustup /usr/local/rustup
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH

@@ -19,6 +19,9 @@ use crate::model::Offsets;
 /// How long brokers that neither answer nor refuse are waited for.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
+const TOKEN_ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
+const TOKEN_FROM_METADATA: &str = "sasl.oauthbearer.metadata.authentication.type";
+
 pub(super) type Consumer = BaseConsumer<Callbacks>;
 
 /// librdkafka's properties, as names and values.
@@ -147,6 +150,11 @@ fn require_token_source(settings: &ClientConfig) -> Result<()> {
         let value = settings.get(name);
         value.is_some_and(|value| value.eq_ignore_ascii_case(wanted))
     };
+    // Checking such settings would call the cloud's metadata service, and a start waits for no network.
+    ensure!(
+        settings.get(TOKEN_FROM_METADATA).is_none() || is_set_to(TOKEN_FROM_METADATA, "none"),
+        "Kafka property {TOKEN_FROM_METADATA:?} is not supported; use a client id and secret"
+    );
     let uses_tokens =
         is_set_to("sasl.mechanism", "OAUTHBEARER") || is_set_to("sasl.mechanisms", "OAUTHBEARER");
     let has_source = is_set_to("sasl.oauthbearer.method", "oidc")
@@ -168,7 +176,12 @@ pub(crate) fn validate(config: &KafkaConfig) -> Result<()> {
         brokers: String::new(),
         ..config.clone()
     };
-    create::<Consumer>(&offline, &[], &[])?;
+    // A client asks for a token as soon as it is made, so this one gets a URL that leads nowhere.
+    let mut overrides = Vec::new();
+    if config.properties.contains_key(TOKEN_ENDPOINT) {
+        overrides.push((TOKEN_ENDPOINT, "none://"));
+    }
+    create::<Consumer>(&offline, &[], &overrides)?;
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod changes;
 mod fleet;
 mod groups;
 mod limits;
+mod managed;
 mod outages;
 mod records;
 mod security;
