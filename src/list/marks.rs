@@ -10,12 +10,18 @@ use crate::clock;
 
 pub(super) const ALLOW_WORDS: &[&str] = &[
     "allow",
+    "allows",
     "allowed",
     "allowlist",
+    "allowlists",
     "allowlisted",
+    "safelist",
+    "safelisted",
     "whitelist",
+    "whitelists",
     "whitelisted",
     "permit",
+    "permitted",
     "accept",
     "trusted",
     "except",
@@ -23,7 +29,10 @@ pub(super) const ALLOW_WORDS: &[&str] = &[
     "exceptions",
     "exclude",
     "excluded",
+    "exclusions",
     "exempt",
+    "exempted",
+    "exemptions",
 ];
 pub(super) const BLOCK_WORDS: &[&str] = &[
     "deny",
@@ -53,7 +62,8 @@ const WITHDRAWN_WORDS: &[&str] = &[
     "unblocked",
     "withdrawn",
 ];
-/// Values that mark a row only as its status or action. Elsewhere, `DELETE` may be an HTTP method.
+/// Words that mark a row only as its status or action, or as a field's whole name. Elsewhere,
+/// `DELETE` may be an HTTP method. They are compared by their letters alone.
 const MILD_STATUSES: &[&str] = &[
     "delete",
     "captcha",
@@ -61,10 +71,11 @@ const MILD_STATUSES: &[&str] = &[
     "throttle",
     "inactive",
     "disabled",
+    "ignored",
+    "simulated",
     "benign",
-    "false positive",
-    "false_positive",
-    "false-positive",
+    "falsepositive",
+    "falsepositives",
 ];
 const YES_WORDS: &[&str] = &["true", "yes", "y", "on", "1", "x"];
 const NO_WORDS: &[&str] = &["false", "no", "n", "off", "0"];
@@ -158,8 +169,9 @@ impl Marks {
     }
 
     pub(super) fn role(&self, name: &[u8]) -> Role {
-        let mut letters = name.to_ascii_lowercase();
-        letters.retain(u8::is_ascii_alphabetic);
+        let letters = letters_of(name);
+        // `is_enabled` and `isDisabled` say what `enabled` and `disabled` do.
+        let letters = letters.strip_prefix(b"is").unwrap_or(&letters);
         let time_suffixes = [&b"at"[..], b"on", b"date", b"time", b"utc"];
         let stem = time_suffixes
             .iter()
@@ -175,16 +187,17 @@ impl Marks {
             "validto",
         ];
         let is_end = |stem| is_any_of(stem, &ends) || is_any_of(stem, WITHDRAWN_WORDS);
-        match &letters[..] {
-            b"active" | b"isactive" | b"enabled" | b"toids" => Role::Live,
+        match letters {
+            b"active" | b"enabled" | b"toids" => Role::Live,
+            b"blocked" | b"banned" if self.is_for_blocking => Role::Live,
+            b"allowed" | b"trusted" if !self.is_for_blocking => Role::Live,
             b"validfrom" => Role::Start,
             b"duration" => Role::TimeLeft,
             b"type" | b"status" | b"state" | b"action" | b"decision" | b"remediation" => {
                 Role::Status
             }
-            b"delete" | b"falsepositive" | b"simulated" | b"disabled" => {
-                Role::Flag(Mark::Withdrawn)
-            }
+            whole if is_any_of(whole, MILD_STATUSES) => Role::Flag(Mark::Withdrawn),
+            whole if is_any_of(whole, self.contrary_words()) => Role::Flag(Mark::Contrary),
             whole if is_any_of(whole, &ends) || stem.is_some_and(is_end) => Role::End,
             _ if has_word(name, self.contrary_words()) => Role::Flag(Mark::Contrary),
             _ if has_word(name, WITHDRAWN_WORDS) => Role::Flag(Mark::Withdrawn),
@@ -202,7 +215,7 @@ impl Marks {
             Role::Start => withdrawn_if(self.has_passed(value) == Some(false)),
             // A bare -1 is the usual way to say "for ever".
             Role::TimeLeft => withdrawn_if(value.starts_with(b"-") && value.ends_with(b"s")),
-            Role::Status => withdrawn_if(is_any_of(value, MILD_STATUSES)),
+            Role::Status => withdrawn_if(is_any_of(&letters_of(value), MILD_STATUSES)),
             Role::Flag(_) | Role::Other => None,
         }
     }
@@ -240,6 +253,13 @@ impl Marks {
         }
         Some(time <= self.now)
     }
+}
+
+/// The letters alone, in lower case, so that `false_positive` and `False Positive` are one word.
+fn letters_of(text: &[u8]) -> Vec<u8> {
+    let mut letters = text.to_ascii_lowercase();
+    letters.retain(u8::is_ascii_alphabetic);
+    letters
 }
 
 /// Reads ISO 8601, in UTC unless it has an offset, or Unix time. A date lasts to its end.
