@@ -188,7 +188,10 @@ impl<'a> Output<'a> {
             None => Parsed::new(&text),
         };
         match parsed {
-            Ok(parsed) => self.parsed(&text, &parsed),
+            Ok(parsed) => match doubt_about(&text, &parsed) {
+                None => self.parsed(&text, &parsed),
+                Some(cause) => self.skip(&text, cause),
+            },
             Err(error) => self.skip(&text, Cause::Entry(error.cause)),
         }
     }
@@ -337,6 +340,26 @@ impl<'a> Output<'a> {
             self.fail(failure);
         }
     }
+}
+
+/// Why a URL may not be the entry that its text was meant to be.
+fn doubt_about(text: &[u8], parsed: &Parsed) -> Option<Cause> {
+    let Parsed::Url(url) = parsed else {
+        return None;
+    };
+    let url = url.as_url();
+    if url.exact {
+        return None;
+    }
+    if !url.path.is_empty() {
+        let typo = Parsed::check_for_typo(text).err()?;
+        return Some(Cause::Entry(typo.cause));
+    }
+    // Sites that share files tell one from another by the fragment: `share.example/#!file`.
+    let (before, fragment) = text.split_at(memchr::memchr(b'#', text)?);
+    (before.ends_with(b"/") && fragment.len() > 1).then_some(Cause::Unwanted(
+        "it names a page only after \"#\", which no request shows; for the whole host, write that alone",
+    ))
 }
 
 /// Visits the networks of an address, a network or a range.

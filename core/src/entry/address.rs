@@ -132,16 +132,21 @@ pub fn is_mistyped_length(text: &[u8]) -> bool {
     let (head, Some(length)) = split_once(text, b'/') else {
         return false;
     };
-    let looks_like_digit = |byte: &u8| byte.is_ascii_digit() || b"OoIl".contains(byte);
-    let digits = length
-        .iter()
-        .take_while(|byte| looks_like_digit(byte))
-        .count();
+    // Nearly every URL's path is too long to be a length, and is spared the parsing of its host.
+    length.len() <= 4
+        && parse_bare(head).is_some_and(|address| is_length_with_slip(length, address))
+}
+
+/// Whether the text after this address's slash is nearly a length, but not quite.
+pub fn is_length_with_slip(text: &[u8], address: IpAddr) -> bool {
+    let looks_like_digit = |byte: &&u8| byte.is_ascii_digit() || b"OoIl".contains(byte);
+    let digits = text.iter().take_while(looks_like_digit).count();
+    // A length has up to two digits in IPv4, and three in IPv6. A slip may add one character.
+    let max_len = if address.is_ipv4() { 3 } else { 4 };
     (1..=3).contains(&digits)
-        && length.len() <= digits + 1
-        && length.iter().any(u8::is_ascii_digit)
-        && !is_length_like(length)
-        && parse_bare(head).is_some()
+        && text.len() <= max_len.min(digits + 1)
+        && text.iter().any(u8::is_ascii_digit)
+        && !is_length_like(text)
 }
 
 fn is_v6_like(text: &[u8]) -> bool {

@@ -118,9 +118,11 @@ impl<'a> Url<'a> {
 
     /// Whether, without a scheme, the spelling would read as an address or as an error.
     fn needs_scheme(&self) -> bool {
-        if parse_v4(self.host).is_some() {
+        if let Some(host) = parse_v4(self.host) {
             let path = self.path.get(1..).unwrap_or_default();
-            self.params.is_empty() && address::is_length_like(path)
+            self.params.is_empty()
+                && (address::is_length_like(path)
+                    || address::is_length_with_slip(path, host.into()))
         } else {
             !self.host.is_empty()
                 && (self.host[0] == b'['

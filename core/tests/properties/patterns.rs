@@ -149,6 +149,7 @@ fn a_likely_slip_gets_an_error_that_says_what_was_meant() {
         ("203.0.113.0/24", false),
         ("203.0.113.7/bin.sh", false),
         ("203.0.113.7/i", false),
+        ("203.0.113.7/112s", false),
         ("http://203.0.113.0/2O", false),
     ] {
         assert_eq!(

@@ -216,3 +216,60 @@ fn a_list_over_a_quarter_of_public_ipv4_is_too_broad_to_block() {
     assert!(check(66, Action::Trust).is_err());
     assert_eq!(check(66, Action::Allow), Ok(()));
 }
+
+#[test]
+fn a_url_that_is_not_what_its_line_meant_is_skipped() {
+    for (line, cause) in [
+        ("203.0.113.0/2O", "write its scheme"),
+        ("203.0.113.0/24x", "write its scheme"),
+        ("https://share.example/#!file", "whole host"),
+        ("share.example/#/login", "whole host"),
+    ] {
+        let kept = ["http://192.0.2.1/2O", "a.example/kit#top", "b.example/#"];
+        let plain = format!("{}\n{line}\n", kept.join("\n"));
+        let table = format!("id,url\n1,{}\n2,{line}\n", kept.join("\n1,"));
+        for text in [plain, table] {
+            let found = read(text.as_bytes(), &Options::default()).unwrap();
+            assert_eq!(
+                found.entries,
+                ["a.example/kit", "b.example", "http://192.0.2.1/2O"]
+            );
+            assert_eq!(found.skipped.len(), 1, "{text}");
+            assert!(found.skipped[0].contains(cause), "{:?}", found.skipped);
+        }
+    }
+}
+
+#[test]
+fn a_mark_counts_as_a_key_a_column_or_a_field_in_any_spelling() {
+    for name in [
+        "inactive",
+        "isDisabled",
+        "benign",
+        "captcha",
+        "ignored",
+        "false_positives",
+        "is_false_positive",
+        "white_list",
+        "allowlists",
+        "safelist",
+    ] {
+        let text = format!(r#"{{"ips": ["192.0.2.1"], "{name}": ["192.0.2.2"]}}"#);
+        assert_eq!(entries(&text), ["192.0.2.1"], "{text}");
+        assert_only_the_first_row(name, "false", "true");
+    }
+    for name in ["blocked", "banned", "is_banned", "is_enabled"] {
+        assert_only_the_first_row(name, "true", "false");
+    }
+}
+
+#[track_caller]
+fn assert_only_the_first_row(name: &str, first: &str, second: &str) {
+    let table = format!("ip,{name}\n192.0.2.1,{first}\n192.0.2.2,{second}\n");
+    let json = format!(
+        r#"[{{"ip": "192.0.2.1", "{name}": {first}}}, {{"ip": "192.0.2.2", "{name}": {second}}}]"#
+    );
+    for text in [table, json] {
+        assert_eq!(entries(&text), ["192.0.2.1"], "{text}");
+    }
+}
