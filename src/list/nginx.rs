@@ -1,6 +1,7 @@
 //! nginx's own lists: `deny` lines, a `geo` block or a file that one includes, and a `map` block.
 
 mod agents;
+mod block;
 mod literal;
 mod map;
 mod syntax;
@@ -9,14 +10,14 @@ mod value;
 use anyhow::{Result, bail, ensure};
 use bloom_blocklist_core::escape::quote;
 
-use super::exceptions::{FirstMatch, MostSpecific};
+use super::exceptions::MostSpecific;
 use super::field::{has_word, is_address, is_any_of, unquote};
 use super::kind::Kind;
 use super::marks::Mark;
 use super::options::Options;
 use super::output::{LineFormat, Output};
 use super::summary::Cause;
-use agents::AgentKeys;
+use block::{Block, BlockKind};
 use map::Subject;
 use syntax::tokens;
 pub(super) use syntax::{is_statement, opens_block};
@@ -45,75 +46,6 @@ enum Selection {
     Variable(String),
     /// The only `map` of this subject that has keys.
     MapOf(Subject),
-}
-
-enum BlockKind {
-    /// The file itself, or a block such as `server`.
-    General,
-    /// A `location`, or a block inside one.
-    Location,
-    Geo,
-    /// A map that was asked for.
-    Map(Subject),
-    /// A block none of whose lines is taken. They are reported if there is a cause.
-    Ignored(Option<&'static str>),
-}
-
-struct Block {
-    kind: BlockKind,
-    /// The variable that a `geo` or a `map` sets, quoted for messages.
-    variable: String,
-    default: Option<Vec<u8>>,
-    access: FirstMatch,
-    /// The lines of a `geo`, once there is one.
-    geo: Option<MostSpecific>,
-    agents: AgentKeys,
-    /// Whether a line of this `geo` or `map` has been read.
-    has_keys: bool,
-}
-
-impl Block {
-    fn new(kind: BlockKind, variable: String) -> Self {
-        Self {
-            kind,
-            variable,
-            default: None,
-            access: FirstMatch::default(),
-            geo: None,
-            agents: AgentKeys::default(),
-            has_keys: false,
-        }
-    }
-
-    fn finish(self, out: &mut Output<'_>) -> Result<()> {
-        let is_read = self.geo.is_some() || matches!(self.kind, BlockKind::Map(_));
-        if let Some(default) = &self.default
-            && says_yes(default, out)
-        {
-            ensure!(
-                !is_read,
-                "its default is {}, so it means everyone but those it lists, which entries cannot \
-                 say; list the exceptions in a file of their own, and read that as allows",
-                quote(default)
-            );
-            if matches!(self.kind, BlockKind::Geo) {
-                let cause = "a default for everyone is not an entry";
-                out.skip(
-                    &[b"default ", &default[..]].concat(),
-                    Cause::Unwanted(cause),
-                );
-            }
-        }
-        if let Some(geo) = self.geo {
-            geo.finish(out);
-        }
-        self.agents.finish(out);
-        Ok(())
-    }
-
-    fn is_exception(&self, value: &[u8], out: &Output<'_>) -> bool {
-        says_no(value, out) || self.default.as_deref() == Some(unquote(value))
-    }
 }
 
 pub(super) struct Reader {
