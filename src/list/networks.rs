@@ -1,10 +1,10 @@
 //! Arithmetic on networks: cutting holes out of them, and measuring how much they cover.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv4Addr;
 
-use bloom_blocklist_core::entry::Entry;
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use bloom_blocklist_core::entry::{Entry, PRIVATE_V4, PRIVATE_V6};
+use ipnet::{IpNet, Ipv4Net};
 
 use crate::model::EntrySet;
 
@@ -12,20 +12,6 @@ const fn v4(first: u8, second: u8, len: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(first, second, 0, 0), len)
 }
 
-/// The loopback, link-local and private clients, which the map also spares from a feed's blocks.
-const PRIVATE_V4: [Ipv4Net; 6] = [
-    v4(10, 0, 8),
-    v4(100, 64, 10),
-    v4(127, 0, 8),
-    v4(169, 254, 16),
-    v4(172, 16, 12),
-    v4(192, 168, 16),
-];
-const PRIVATE_V6: [Ipv6Net; 3] = [
-    Ipv6Net::new_assert(Ipv6Addr::LOCALHOST, 128),
-    Ipv6Net::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0), 7),
-    Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10),
-];
 /// "This network", multicast and the reserved space, where no client is.
 const UNUSABLE_V4: [Ipv4Net; 2] = [v4(0, 0, 8), v4(224, 0, 3)];
 

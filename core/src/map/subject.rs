@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
-use crate::entry::{GeoLabel, RawUrl, TokenHash};
+use crate::entry::{GeoLabel, RawUrl, TokenHash, is_private};
 
 /// The values of one check. Each may be absent.
 #[derive(Clone, Copy, Default)]
@@ -44,9 +44,6 @@ pub struct Client {
 }
 
 impl Client {
-    /// Carriers' side of their NAT, from RFC 6598.
-    const SHARED_SPACE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
-
     #[inline(always)]
     pub(super) fn bits(self) -> u128 {
         (u128::from(self.bits[1]) << 64) | u128::from(self.bits[0])
@@ -61,17 +58,7 @@ impl Client {
     /// Whether it is a loopback, private or link-local address.
     #[inline(never)]
     pub fn is_private(&self) -> bool {
-        match self.address() {
-            IpAddr::V4(v4) => {
-                v4.is_loopback()
-                    || v4.is_private()
-                    || v4.is_link_local()
-                    || Self::SHARED_SPACE.contains(&v4)
-            }
-            IpAddr::V6(v6) => {
-                v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local()
-            }
-        }
+        is_private(self.address())
     }
 
     /// The address, or a network's first.
