@@ -87,7 +87,7 @@ impl ChangeRecord {
     }
 
     /// The edits in the order of their entries, with an entry's removal before its addition.
-    pub fn edits(&self) -> impl Iterator<Item = (&[u8], Edit<'_>)> {
+    pub(crate) fn edits(&self) -> impl Iterator<Item = (&[u8], Edit<'_>)> {
         let release = Edit::Release(Holding::NO_KEY);
         let hold = Edit::Hold(self.terms.holding());
         let removals = self.remove.keys().map(move |key| (key, release));

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use bloom_blocklist_core::entry::{Entry, hash_token};
+use bloom_blocklist_core::entry::{Agent, Entry, hash_token};
 use bloom_blocklist_core::name;
 
 use crate::model::Action;
@@ -15,7 +15,6 @@ use crate::model::Action;
 /// A longer spelling is abbreviated, so that a key stays short enough for hosts to store it whole.
 const MAX_NAME_LEN: usize = 128;
 const ABBREVIATED_LEN: usize = 48;
-const AGENT: &str = "agent:";
 
 /// What follows the entry's name in a qualified key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,9 +51,9 @@ impl<'a> Qualifiers<'a> {
     /// Splits a qualified key into the entry's name and the rest. Any other key gives `None`.
     pub fn split(key: &'a [u8]) -> Option<(&'a str, Self)> {
         let key = str::from_utf8(key).ok()?;
-        let name_len = match key.strip_prefix(AGENT) {
+        let name_len = match key.strip_prefix(Agent::PREFIX) {
             // Without the quotes, `agent:Ad block` is the plain key of one agent.
-            Some(text) => AGENT.len() + text.strip_prefix('"')?.find('"')? + 2,
+            Some(text) => Agent::PREFIX.len() + text.strip_prefix('"')?.find('"')? + 2,
             None => key.find(' ')?,
         };
         let (entry_name, rest) = key.split_at(name_len);
@@ -85,7 +84,7 @@ pub(crate) fn name_of(entry: &Entry<'_>) -> String {
         name = format!("{name}...{hash}");
     }
     if let Entry::Agent(_) = entry {
-        name.insert(AGENT.len(), '"');
+        name.insert(Agent::PREFIX.len(), '"');
         name.push('"');
     }
     name
@@ -94,7 +93,9 @@ pub(crate) fn name_of(entry: &Entry<'_>) -> String {
 /// The spelling that a key is, or that a qualified key starts with.
 pub(crate) fn spelling_in(key: &[u8]) -> Cow<'_, [u8]> {
     match Qualifiers::split(key) {
-        Some((name, _)) if name.starts_with(AGENT) => name.replace('"', "").into_bytes().into(),
+        Some((name, _)) if name.starts_with(Agent::PREFIX) => {
+            name.replace('"', "").into_bytes().into()
+        }
         Some((name, _)) => name.as_bytes().into(),
         None => key.into(),
     }

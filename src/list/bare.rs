@@ -1,13 +1,13 @@
 //! Bare values, such as `GPTBot`, `64496` and `CN`, which are entries only where `kind` says so.
 
-use bloom_blocklist_core::entry::{EntryError, Parsed};
+use bloom_blocklist_core::entry::{Agent, EntryError, Parsed};
 
 use super::kind::Kind;
 use super::text::starts_with_ignoring_case;
 
 /// A value that starts with one of these states its own kind.
 const PREFIXES: [&str; 6] = [
-    "agent:",
+    Agent::PREFIX,
     "asn:",
     "country:",
     "token:",
@@ -40,7 +40,7 @@ impl Bare {
             // Pasting leaves no-break spaces, where a header has plain ones.
             Self::Agent => match str::from_utf8(text) {
                 Ok(name) => return Parsed::agent(name.replace('\u{a0}', " ").as_bytes()),
-                Err(_) => b"agent:",
+                Err(_) => Agent::PREFIX.as_bytes(),
             },
             Self::Asn => b"asn:",
             Self::Country => b"country:",
@@ -103,7 +103,7 @@ pub(super) fn has_prefix(text: &[u8]) -> bool {
 /// Whether the text is an agent's spelling, which may have spaces and separators in it.
 #[inline]
 pub(super) fn is_agent(text: &[u8]) -> bool {
-    starts_with_ignoring_case(text, "agent:")
+    starts_with_ignoring_case(text, Agent::PREFIX)
 }
 
 /// Whether the text is one such as `AS64496`. Lists of addresses often name each one's ASN so.

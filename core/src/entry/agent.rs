@@ -20,6 +20,9 @@ const BROWSERS: [&str; 4] = [
 pub struct Agent<'a>(&'a str);
 
 impl<'a> Agent<'a> {
+    /// What an agent's spelling starts with.
+    pub const PREFIX: &'static str = "agent:";
+
     pub(crate) fn new(text: &'a [u8]) -> Result<Self, Cause> {
         let text = str::from_utf8(text).or(Err(Cause::AgentCharacter))?;
         // Pasting leaves these behind, and an entry with one would silently match nothing.
@@ -80,6 +83,6 @@ impl<'a> Agent<'a> {
 /// The canonical spelling of the entry.
 impl fmt::Display for Agent<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "agent:{}", self.0)
+        write!(f, "{}{}", Self::PREFIX, self.0)
     }
 }

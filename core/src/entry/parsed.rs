@@ -108,7 +108,7 @@ impl Parsed {
         if let Some(label) = GeoLabel::parse(text) {
             return label.map(Self::Geo);
         }
-        if let Some(agent) = strip_prefix_ignoring_case(text, "agent:") {
+        if let Some(agent) = strip_prefix_ignoring_case(text, Agent::PREFIX) {
             return Self::read_agent(agent);
         }
         if let Some(pattern) = text.strip_prefix(b"**/") {

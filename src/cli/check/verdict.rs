@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use bloom_blocklist_core::entry::{Cause, Entry, Parsed, RawUrl};
+use bloom_blocklist_core::entry::{Agent, Cause, Entry, Parsed, RawUrl};
 use bloom_blocklist_core::map::{Effect, Follower, NEVER, Scratch, Subject, Verdict};
 use ipnet::IpNet;
 use itertools::Itertools;
@@ -139,8 +139,10 @@ impl Checker {
 
 /// The header in `agent:HEADER`.
 fn agent_header(text: &[u8]) -> Option<&[u8]> {
-    let (prefix, header) = text.trim_ascii().split_at_checked("agent:".len())?;
-    prefix.eq_ignore_ascii_case(b"agent:").then_some(header)
+    let (prefix, header) = text.trim_ascii().split_at_checked(Agent::PREFIX.len())?;
+    prefix
+        .eq_ignore_ascii_case(Agent::PREFIX.as_bytes())
+        .then_some(header)
 }
 
 fn is_request(text: &[u8]) -> bool {

@@ -1,5 +1,6 @@
 //! The keys of a `map` of the `User-Agent`, as agents.
 
+use bloom_blocklist_core::entry::Agent;
 use itertools::Itertools;
 
 use super::literal::Literal;
@@ -40,7 +41,7 @@ impl AgentKeys {
                 out.skip(&key.text, Cause::Unwanted(cause));
             } else if let Some(names) = names_in(&key.text) {
                 for name in names {
-                    out.entry(&[b"agent:", &name[..]].concat());
+                    out.entry(&[Agent::PREFIX.as_bytes(), &name[..]].concat());
                 }
             } else {
                 let cause = "no entry matches what this key matches";
