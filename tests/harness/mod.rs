@@ -9,6 +9,7 @@ mod fail2ban;
 mod http;
 mod http2;
 mod kafka;
+pub mod mmdb;
 mod nginx;
 mod site;
 mod tomcat;

@@ -4,5 +4,5 @@ mod databases;
 mod downloads;
 mod files;
 mod guards;
-mod mmdb;
+
 mod publisher;

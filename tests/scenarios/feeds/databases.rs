@@ -8,8 +8,8 @@ use bloom_blocklist::geo::{self, DatabaseKind};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::mmdb::{self, asn, country, database, map, text};
 use super::publisher::*;
+use crate::harness::mmdb::{self, asn, country, database, map, text};
 use crate::harness::*;
 
 const COUNTRY_FILE: &str = "geo.country = { path = 'country.db' }";

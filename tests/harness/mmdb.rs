@@ -1,12 +1,13 @@
-//! Writing a small MMDB file, and asking libmaxminddb what it says.
+//! Writing an MMDB file, and asking libmaxminddb what it says.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
 use ipnet::IpNet;
 
-use crate::harness::*;
+use super::run;
 
 /// A value in the format's own encoding.
 pub type Data = Vec<u8>;
@@ -71,19 +72,24 @@ impl Tree {
 }
 
 /// A database of both families, with 6to4 as an alias of IPv4. Wider networks must come first.
-pub fn database(networks: &[(&str, Data)]) -> Vec<u8> {
+pub fn database(networks: &[(impl AsRef<str>, Data)]) -> Vec<u8> {
     let mut tree = Tree(vec![[Branch::Empty; 2]]);
     let ipv4_root = tree.insert(0, 97, Branch::Empty);
     let mut records = Data::new();
+    // Publishers write each distinct record once.
+    let mut offsets = HashMap::new();
     for (network, record) in networks {
-        let branch = Branch::Record(records.len());
-        match network.parse().unwrap() {
+        let offset = *offsets.entry(record).or_insert(records.len());
+        if offset == records.len() {
+            records.extend(record);
+        }
+        let branch = Branch::Record(offset);
+        match network.as_ref().parse().unwrap() {
             IpNet::V4(net) => {
                 tree.insert(net.addr().to_bits().into(), 96 + net.prefix_len(), branch)
             }
             IpNet::V6(net) => tree.insert(net.addr().to_bits(), net.prefix_len(), branch),
         };
-        records.extend(record);
     }
     tree.insert(0x2002 << 112, 16, Branch::Node(ipv4_root));
 
