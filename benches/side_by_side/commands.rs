@@ -10,10 +10,8 @@ use crate::{Args, row};
 
 fn measure(args: &Args, count: usize) {
     let list = Networks::ipv4(args.ipv4.as_deref(), count);
-    let (entries, case) = (
-        list.spellings(),
-        &format!("commands, {} entries", list.all.len()),
-    );
+    let entries = list.spellings();
+    let case = &format!("commands, {} entries", list.all.len());
     let site = Site::with_tmpfs("[zones.edge.feeds.feed]\npath = 'feed.txt'");
     site.write("feed.txt", lines(&entries, ""));
     site.write(

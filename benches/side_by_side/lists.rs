@@ -10,6 +10,8 @@ use fastrand::Rng;
 use ipnet::IpNet;
 use itertools::Itertools;
 
+use crate::harness::Client;
+
 fn drawn<T>(path: &Path, count: usize, pick: impl Fn(Entry<'_>) -> Option<T>) -> Vec<T> {
     let mut all = Vec::new();
     let mut take = |taken: Taken<'_>| {
@@ -98,17 +100,26 @@ impl Networks {
             .any(|&len| self.set.contains(&IpNet::new_assert(address, len).trunc()))
     }
 
-    /// An unlisted client comes from the /24, or the IPv6 /32, of a listed one.
+    /// An unlisted client comes from the /16, or the IPv6 /32, of a listed one.
     pub fn client(&self, rng: &mut Rng, listed: bool) -> IpAddr {
         loop {
             let client = match self.all[rng.usize(..self.all.len())].network() {
                 address if listed => return address,
-                IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits() ^ rng.u32(..256)).into(),
+                IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits() ^ rng.u32(..1 << 16)).into(),
                 IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() ^ rng.u128(..) >> 32).into(),
             };
             if !self.covers(client) {
                 return client;
             }
+        }
+    }
+
+    /// Makes the request of a client that is listed, or of one that is not.
+    pub fn requests(&self) -> impl Fn(&mut Rng, bool) -> String {
+        |rng, listed| {
+            let client = self.client(rng, listed).to_string();
+            let path = format!("/articles/{}/index.html", rng.u16(..));
+            <Client>::request_text(&client, "www.site.example", &path, "")
         }
     }
 
@@ -146,7 +157,7 @@ pub struct Urls {
     subtrees: HashSet<String>,
 }
 
-fn word(rng: &mut Rng) -> String {
+pub fn word(rng: &mut Rng) -> String {
     (0..rng.usize(4..14)).map(|_| rng.lowercase()).collect()
 }
 
@@ -201,26 +212,26 @@ impl Urls {
             .collect()
     }
 
-    /// An unlisted URL is on a listed host, and differs from a listed path in its last segment.
+    /// A host and a path. An unlisted URL is the path of one entry on the host of another.
     pub fn request(&self, rng: &mut Rng, listed: bool) -> (String, String) {
+        let mut any = || &self.plain[rng.usize(..self.plain.len())];
+        if listed {
+            let (host, path) = any();
+            return (
+                host.clone(),
+                if path.is_empty() { "/" } else { path }.to_owned(),
+            );
+        }
         loop {
-            let (host, path) = &self.plain[rng.usize(..self.plain.len())];
-            if listed {
-                return (
-                    host.clone(),
-                    if path.is_empty() {
-                        "/".to_owned()
-                    } else {
-                        path.clone()
-                    },
-                );
-            }
-            let covered = |(end, _)| self.subtrees.contains(&format!("{host}{}", &path[..end]));
-            if !path.is_empty() && !path.match_indices('/').any(covered) {
-                return (
-                    host.clone(),
-                    format!("{}/{}", &path[..path.rfind('/').unwrap_or(0)], word(rng)),
-                );
+            let (host, _) = any();
+            let (_, path) = any();
+            let mut ends = path
+                .match_indices('/')
+                .map(|(end, _)| end)
+                .chain([path.len()]);
+            let is_listed = |end| self.subtrees.contains(&format!("{host}{}", &path[..end]));
+            if !path.is_empty() && !ends.any(is_listed) {
+                return (host.clone(), path.clone());
             }
         }
     }

@@ -8,7 +8,11 @@ mod kafka;
 mod lists;
 mod loading;
 mod meter;
+mod policies;
+mod policy_lists;
 mod requests;
+mod rules;
+mod standalone;
 
 use std::path::PathBuf;
 
@@ -16,8 +20,11 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    /// IPv4 and URLs, each contender in an nginx of its own
+    Alone,
+    /// Agents, patterns, countries and a whole policy, in the same way
+    Policies,
     Ipv4,
-    Stock,
     Ipv6,
     Urls,
     Both,
@@ -27,6 +34,7 @@ enum Part {
     Loading,
     Commands,
     Kafka,
+    Rules,
 }
 
 #[derive(Clone, Parser)]
@@ -43,6 +51,15 @@ struct Args {
     /// The same for URLs
     #[arg(long)]
     urls: Option<PathBuf>,
+    /// The names of agents, one on each line
+    #[arg(long)]
+    agents: Option<PathBuf>,
+    /// An access log, for the paths and agents of requests
+    #[arg(long)]
+    log: Option<PathBuf>,
+    /// Rows of first address, last address and country, with commas between
+    #[arg(long)]
+    countries: Option<PathBuf>,
     #[arg(long, default_value_t = 1_000_000)]
     entries: usize,
     /// Bursts of 128 requests to each contender
@@ -72,12 +89,25 @@ fn main() {
     let args = Args::parse();
     row("case", "what", "figure", "compared");
     println!("|---|---|--:|---");
+    if args.wants(Part::Alone) {
+        policies::addresses(
+            &args,
+            &lists::Networks::ipv4(args.ipv4.as_deref(), args.entries),
+        );
+        policies::urls(&args);
+    }
+    if args.wants(Part::Policies) {
+        policies::run(&args);
+    }
     requests::run(&args);
     if args.wants(Part::Loading) {
         loading::run(&args);
     }
     if args.wants(Part::Commands) {
         commands::run(&args);
+    }
+    if args.wants(Part::Rules) {
+        rules::run(&args);
     }
     if args.wants(Part::Kafka) {
         kafka::run(&args);

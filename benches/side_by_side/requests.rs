@@ -1,4 +1,4 @@
-//! Worker CPU added to a request, by this module and by each peer.
+//! Worker CPU added to a request, by this module and by each peer, all in one nginx.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -8,21 +8,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::arena::{Arena, OURS, report};
-use crate::harness::{Client, NginxSetup, Site};
+use crate::harness::{Client, NginxSetup};
 use crate::lists::{Networks, Urls, lines};
-use crate::meter::{Port, measure, median, pin};
+use crate::meter::{Port, measure, pin};
 use crate::{Args, Part, row};
-
-fn from_client(list: &Networks) -> impl Fn(&mut Rng, bool) -> String {
-    |rng, listed| {
-        <Client>::request_text(
-            &list.client(rng, listed).to_string(),
-            "www.site.example",
-            &format!("/articles/{}/index.html", rng.u16(..)),
-            "",
-        )
-    }
-}
 
 fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
     let mut arena = Arena::new(&list.spellings(), "");
@@ -41,76 +30,14 @@ fn addresses(args: &Args, name: &str, list: &Networks, all_peers: bool) {
     }
     let nginx = arena.start();
     let case = format!("{name}, {} entries", list.all.len());
-    arena.compare(&nginx, args, &case, false, from_client(list));
+    arena.compare(&nginx, args, &case, false, list.requests());
     arena.compare(
         &nginx,
         args,
         &format!("{case}, all listed"),
         true,
-        from_client(list),
+        list.requests(),
     );
-}
-
-/// Each contender in an nginx of its own, so that the hooks which the module runs for every server
-/// count too. Where a process's memory happens to lie is worth more than a check, so none lasts.
-fn against_stock(args: &Args, list: &Networks) {
-    const STOCK: &str = "stock nginx, whole request";
-    const STARTS: usize = 15;
-    let arena = Arena::new(&list.spellings(), "");
-    let ranges = arena
-        .site
-        .write("ranges.conf", lines(&list.ranges(), " 1;"));
-    let zone = format!(
-        "bloom_blocklist_zone edge path={};",
-        arena.site.path("run/edge.map").display()
-    );
-    let contenders = [
-        (STOCK, String::new(), ""),
-        ("stock nginx again (the noise)", String::new(), ""),
-        ("the module and a zone, but no check", zone.clone(), ""),
-        (OURS, format!("{zone} bloom_blocklist edge;"), ""),
-        (
-            "geo, ranges",
-            format!("geo $listed {{ ranges; default 0; include {ranges:?}; }}"),
-            "if ($listed) { return 403; }",
-        ),
-    ];
-    let sites = contenders.each_ref().map(|_| Site::new(""));
-    let mut rng = Rng::with_seed(9);
-    let request = from_client(list);
-    let mut runs = Vec::new();
-    let mut ports = Vec::new();
-    for _ in 0..STARTS {
-        let start = |((_, http, check), site): (&(_, String, _), _)| {
-            let server = format!("server {{ listen @a; location / {{ {check} empty_gif; }} }}");
-            let mut setup = NginxSetup::new(
-                site,
-                &format!("set_real_ip_from 127.0.0.1; {http} {server}"),
-            );
-            // The system varies only the pages, and this varies where things lie within them.
-            setup.main = format!("env PADDING={};", "x".repeat(rng.usize(1..4000)));
-            setup.workers = 1;
-            setup.load_module = http.contains("bloom_blocklist");
-            setup.start()
-        };
-        let servers: Vec<_> = contenders.iter().zip(&sites).map(start).collect();
-        ports = Vec::from_iter(contenders.iter().zip(&servers).map(|(&(name, ..), nginx)| {
-            Port::http(
-                name,
-                nginx.workers()[0],
-                nginx.setup.port('a'),
-                (name != STOCK).then_some(STOCK),
-            )
-        }));
-        runs.push(measure(&mut ports, args.rounds / 4, || {
-            let listed = rng.u8(..100) == 0;
-            request(&mut rng, listed)
-        }));
-    }
-    let figures: Vec<_> = (0..ports.len())
-        .map(|at| median(runs.iter().map(|run| run[at]).collect()))
-        .collect();
-    report("IPv4, a process for each", &ports, &figures);
 }
 
 fn urls(args: &Args) {
@@ -210,13 +137,7 @@ fn churn(args: &Args, list: &Networks) {
             rounds: args.rounds * 20,
             ..args.clone()
         };
-        arena.compare(
-            &nginx,
-            &args,
-            "IPv4, under changes",
-            false,
-            from_client(list),
-        );
+        arena.compare(&nginx, &args, "IPv4, under changes", false, list.requests());
         done.store(true, Ordering::Relaxed);
         row(
             "IPv4, under changes",
@@ -322,9 +243,6 @@ pub fn run(args: &Args) {
     let ipv4 = || Networks::ipv4(args.ipv4.as_deref(), args.entries);
     if args.wants(Part::Ipv4) {
         addresses(args, "IPv4", &ipv4(), true);
-    }
-    if args.wants(Part::Stock) {
-        against_stock(args, &ipv4());
     }
     if args.wants(Part::Ipv6) {
         addresses(
