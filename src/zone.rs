@@ -5,9 +5,9 @@
 
 mod build;
 mod change;
-mod effects;
 mod geo;
 mod maintenance;
+mod map_edits;
 mod no_room;
 mod published;
 mod reconfigure;

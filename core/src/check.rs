@@ -17,7 +17,7 @@ mod state;
 mod tests;
 mod zone;
 
-pub use counters::{Counter, CounterTable, Record, Totals};
+pub use counters::{Counter, CounterRow, CounterTable, Totals};
 pub use definition::{Check, CheckSet, Input, Query, ReportTo};
 pub use engine::{begin_refusal, fail, is_due, matches, prefetch_address, prefetch_url, run};
 pub use exchange::{Exchange, NoMemory};

@@ -4,10 +4,10 @@
 //! its hits. Start at [`Map::check`] for reading, and at [`MapWriter`] for writing. `docs/design.md`
 //! has the byte layout, the publishing protocol and a glossary.
 
+mod agent_cache;
 mod attributes;
 mod budget;
 mod candidates;
-mod clear_agents;
 mod confirm;
 mod file;
 mod filter;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::effects::{Effects, Policy};
+use super::map_edits::{MapEdits, Policy};
 use super::no_room::{MAX_SOURCES, NoRoom};
 use crate::config::{LOCAL, ZoneConfig};
 use crate::model::{Counts, Edit, Source, SourceKind, Sources};
@@ -15,7 +15,7 @@ pub struct Change<'a> {
     is_new_source: bool,
     others: Sources,
     counts: Counts,
-    effects: Effects,
+    map_edits: MapEdits,
 }
 
 /// A change that is complete in its transaction, but not yet committed.
@@ -23,7 +23,7 @@ pub(super) struct Finished {
     /// All of the zone's sources, as they are after the change.
     pub sources: Sources,
     pub counts: Counts,
-    pub effects: Effects,
+    pub map_edits: MapEdits,
 }
 
 /// Whether a source need not be kept: a name that commands gave, and that holds nothing.
@@ -47,7 +47,7 @@ impl<'a> Change<'a> {
             source: known.unwrap_or_else(|| Source::new(sources, name, SourceKind::Command)),
             others,
             counts: Counts::default(),
-            effects: Effects::new(Policy::of(config, name)),
+            map_edits: MapEdits::new(Policy::of(config, name)),
         }
     }
 
@@ -63,7 +63,7 @@ impl<'a> Change<'a> {
 
     /// Applies edits that are sorted by entry. One call must have all the edits of a change.
     pub fn edit<'e>(&mut self, edits: impl Iterator<Item = (&'e [u8], Edit<'e>)>) -> Result<()> {
-        debug_assert!(self.effects.is_empty(), "a change is edited only once");
+        debug_assert!(self.map_edits.is_empty(), "a change is edited only once");
         let is_staged = self.source.is_staged();
         let keyspaces = self.transaction.keyspaces();
         keyspaces.edit(
@@ -74,7 +74,7 @@ impl<'a> Change<'a> {
                 if is_staged {
                     return Ok(());
                 }
-                self.effects.note(key, before, after)
+                self.map_edits.note(key, before, after)
             },
         )
     }
@@ -107,7 +107,7 @@ impl<'a> Change<'a> {
             bail!("nothing is staged");
         };
         self.transaction.delete(&self.source)?;
-        self.effects.note_swap(digest != self.source.digest);
+        self.map_edits.note_swap(digest != self.source.digest);
         self.source.id = id;
         self.source.entries = entries;
         self.source.digest = digest;
@@ -130,7 +130,7 @@ impl<'a> Change<'a> {
         Ok(Finished {
             sources,
             counts: self.counts,
-            effects: self.effects,
+            map_edits: self.map_edits,
         })
     }
 }

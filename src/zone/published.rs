@@ -15,8 +15,8 @@ use bloom_blocklist_core::map::{
 use tempfile::TempPath;
 
 use super::build::{MapContents, MapSettings, build_map};
-use super::effects::{Effects, Policy};
 use super::geo::Inclusion;
+use super::map_edits::{MapEdits, Policy};
 use super::no_room::NoRoom;
 use super::run_dir::RunDir;
 use super::schedule::{Schedule, earlier};
@@ -118,15 +118,16 @@ impl Published {
     }
 
     /// Stages a change in the current map. Returns false if the change takes a new map.
-    pub fn try_stage(&mut self, source: &str, effects: &Effects) -> bool {
+    pub fn try_stage(&mut self, source: &str, map_edits: &MapEdits) -> bool {
         if !self.is_at_its_path() {
             return false;
         }
         match &mut self.current {
-            Some(current) if effects.fit_in(&current.writer, source) => {
-                effects.stage(&mut current.writer, source);
+            Some(current) if map_edits.fit_in(&current.writer, source) => {
+                map_edits.stage(&mut current.writer, source);
                 for kind in DatabaseKind::ALL {
-                    if effects.removes_geo(kind) && current.inclusions[kind] == Inclusion::Missing {
+                    if map_edits.removes_geo(kind) && current.inclusions[kind] == Inclusion::Missing
+                    {
                         current.inclusions[kind] = Inclusion::Doubtful;
                     }
                 }

@@ -262,7 +262,7 @@ impl Writer {
         let Finished {
             sources,
             counts,
-            effects,
+            map_edits,
         } = change.finish()?;
         if let Some(cause) = shortage {
             ensure!(counts.added <= counts.removed, self.no_space(cause));
@@ -270,9 +270,9 @@ impl Writer {
 
         // 2. Prepare the map, unseen by readers, as that too can fail for want of room.
         let before = self.published.entries();
-        let update = if effects.is_empty() {
+        let update = if map_edits.is_empty() {
             MapUpdate::Unchanged
-        } else if self.published.try_stage(source, &effects) {
+        } else if self.published.try_stage(source, &map_edits) {
             MapUpdate::Staged
         } else {
             ensure!(
@@ -303,7 +303,7 @@ impl Writer {
         self.sources = Arc::new(sources);
         self.published
             .schedule
-            .expect(source, effects.next_expiry());
+            .expect(source, map_edits.next_expiry());
 
         // 4. Show readers the change.
         match update {

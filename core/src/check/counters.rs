@@ -1,7 +1,7 @@
 //! Counters that all workers share and none contends on.
 //!
-//! Each worker claims records of its own, and alone writes them; the metrics page adds them up by
-//! name. A worker takes over the records of the one that had its number before.
+//! Each worker claims rows of its own, and alone writes them; the metrics page adds them up by
+//! name. A worker takes over the rows of the one that had its number before.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -26,7 +26,7 @@ pub enum Counter {
     DroppedReports,
 }
 
-/// There is room for so many, which makes a record a whole number of cache lines.
+/// There is room for so many, which makes a row a whole number of cache lines.
 const COUNTERS: usize = 15;
 
 /// A name in shared memory.
@@ -54,20 +54,20 @@ impl SharedName {
 
 /// One worker's counters for a zone, or for a source of it. It is only atomics, and valid when zeroed.
 #[repr(C)]
-pub struct Record {
+pub struct CounterRow {
     counters: [AtomicU64; COUNTERS],
-    /// The worker's number plus one, once the names are written. In a table's first record, which
-    /// counts nothing, it is how many records have been claimed.
+    /// The worker's number plus one, once the names are written. In a table's first row, which
+    /// counts nothing, it is how many rows have been claimed.
     owner: AtomicU64,
     zone: SharedName,
-    /// It is empty in the record of the zone as a whole.
+    /// It is empty in the row of the zone as a whole.
     source: SharedName,
 }
 
-/// Takes the counts of a worker that finds no record left.
-static OVERFLOW: Record = Record::empty();
+/// Takes the counts of a worker that finds no row left.
+static OVERFLOW: CounterRow = CounterRow::empty();
 
-impl Record {
+impl CounterRow {
     pub(super) const fn empty() -> Self {
         Self {
             counters: [const { AtomicU64::new(0) }; COUNTERS],
@@ -85,63 +85,60 @@ impl Record {
     }
 }
 
-/// All workers' records, as one worker sees them.
+/// All workers' rows, as one worker sees them.
 #[derive(Clone, Copy, Default)]
 pub struct CounterTable {
-    records: &'static [Record],
+    rows: &'static [CounterRow],
     worker: u64,
 }
 
 impl CounterTable {
-    /// How many records to make room for. Only the pages that are used take memory.
-    pub const RECORDS: usize = 1 << 16;
+    /// How many rows to make room for. Only the pages that are used take memory.
+    pub const ROWS: usize = 1 << 16;
 
     /// No two live workers may have the same number.
-    pub fn new(records: &'static [Record], worker: u64) -> Self {
-        Self { records, worker }
+    pub fn new(rows: &'static [CounterRow], worker: u64) -> Self {
+        Self { rows, worker }
     }
 
-    fn claimed(self) -> impl Iterator<Item = &'static Record> {
+    fn claimed(self) -> impl Iterator<Item = &'static CounterRow> {
         let count = self
-            .records
+            .rows
             .first()
             .map_or(0, |first| first.owner.load(Relaxed));
-        self.records.iter().skip(1).take(count as usize)
+        self.rows.iter().skip(1).take(count as usize)
     }
 
-    /// This worker's record for a source or, if that is empty, for the zone.
-    pub(super) fn claim(self, zone: &str, source: &str) -> &'static Record {
+    /// This worker's row for a source or, if that is empty, for the zone.
+    pub(super) fn claim(self, zone: &str, source: &str) -> &'static CounterRow {
         let owner = self.worker + 1;
-        let is_own = |record: &&Record| {
-            record.owner.load(Acquire) == owner && record.zone.is(zone) && record.source.is(source)
+        let is_own = |row: &&CounterRow| {
+            row.owner.load(Acquire) == owner && row.zone.is(zone) && row.source.is(source)
         };
-        if let Some(record) = self.claimed().find(is_own) {
-            return record;
+        if let Some(row) = self.claimed().find(is_own) {
+            return row;
         }
-        let Some(record) = self.next_free() else {
+        let Some(row) = self.next_free() else {
             return &OVERFLOW;
         };
-        record.zone.set(zone);
-        record.source.set(source);
-        record.owner.store(owner, Release);
-        record
+        row.zone.set(zone);
+        row.source.set(source);
+        row.owner.store(owner, Release);
+        row
     }
 
-    fn next_free(self) -> Option<&'static Record> {
-        let claimed_before = self.records.first()?.owner.fetch_add(1, Relaxed);
-        self.records.get(1 + claimed_before as usize)
+    fn next_free(self) -> Option<&'static CounterRow> {
+        let claimed_before = self.rows.first()?.owner.fetch_add(1, Relaxed);
+        self.rows.get(1 + claimed_before as usize)
     }
 
     /// The sums over all workers, past and present.
     pub fn totals(self) -> Totals {
         let mut totals = Totals::default();
-        for record in self
-            .claimed()
-            .filter(|record| record.owner.load(Acquire) != 0)
-        {
-            let of_zone = totals.0.entry(record.zone.get()).or_default();
-            let sums = of_zone.entry(record.source.get()).or_default();
-            for (sum, counter) in sums.iter_mut().zip(&record.counters) {
+        for row in self.claimed().filter(|row| row.owner.load(Acquire) != 0) {
+            let of_zone = totals.0.entry(row.zone.get()).or_default();
+            let sums = of_zone.entry(row.source.get()).or_default();
+            for (sum, counter) in sums.iter_mut().zip(&row.counters) {
                 *sum = sum.wrapping_add(counter.load(Relaxed));
             }
         }

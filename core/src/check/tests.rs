@@ -132,7 +132,7 @@ impl Worker {
         zone.set_path(path);
         zone.open().unwrap();
         let table = CounterTable::new(
-            Vec::from_iter((0..count).map(|_| Record::empty())).leak(),
+            Vec::from_iter((0..count).map(|_| CounterRow::empty())).leak(),
             0,
         );
         zone.count_in(table);

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::counters::{Counter, CounterTable, Record};
+use super::counters::{Counter, CounterRow, CounterTable};
 use super::log::{Log, LogLevel};
 use super::reporter::Reporter;
 use crate::entry::RawUrl;
@@ -14,7 +14,7 @@ use crate::report::Alarm;
 /// A source of a zone's entries.
 pub struct Source {
     pub name: String,
-    pub counters: &'static Record,
+    pub counters: &'static CounterRow,
 }
 
 #[repr(C)]
@@ -27,7 +27,7 @@ struct Reader {
 // The order is kept so that what every check reads comes first.
 #[repr(C)]
 pub struct Zone {
-    counters: Cell<&'static Record>,
+    counters: Cell<&'static CounterRow>,
     reader: RefCell<Reader>,
     /// The sources that have decided a check, by their index in the current map.
     sources: RefCell<Vec<Option<Rc<Source>>>>,

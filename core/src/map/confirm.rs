@@ -1,9 +1,9 @@
 //! The exact half of a check: following the filter's hits into the tables.
 
+use super::agent_cache::AgentCache;
 use super::attributes::{Effect, PackedAttributes};
 use super::budget::Budget;
 use super::candidates::{self, Candidate};
-use super::clear_agents::ClearAgents;
 use super::kinds::Kinds;
 use super::levels::LevelSet;
 use super::memory::Memory;
@@ -180,7 +180,7 @@ impl<M: Memory> Attempt<'_, '_, M> {
     }
 
     #[inline(never)]
-    fn agent(&mut self, header: &[u8], buffer: &mut ClearAgents) {
+    fn agent(&mut self, header: &[u8], buffer: &mut AgentCache) {
         let Map { memory, layout } = self.map;
         let lowered = buffer.lower(header);
         let steps = layout.prefixes.find_agents(

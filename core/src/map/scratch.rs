@@ -1,7 +1,7 @@
 //! What a reader keeps from one check to the next.
 
+use super::agent_cache::AgentCache;
 use super::candidates::{self, Candidate};
-use super::clear_agents::ClearAgents;
 use super::format::Layout;
 use super::hit_rate::HitRate;
 use super::param_trie::ParamWalk;
@@ -21,18 +21,18 @@ pub struct Scratch {
     /// The low bits of the last client that was prefetched for.
     pub(super) prefetched_client: u32,
     pub(super) url: CurrentUrl,
-    pub(super) agents: ClearAgents,
+    pub(super) agents: AgentCache,
 }
 
 /// All but the URL that its candidates follow from, so that they are never out of date unnoticed.
 #[derive(PartialEq)]
-struct Origin {
+struct Basis {
     hints: UrlHints,
     seed: u64,
     ignore_case: bool,
 }
 
-impl Origin {
+impl Basis {
     #[inline(always)]
     fn new(hints: UrlHints, layout: &Layout) -> Self {
         Self {
@@ -48,7 +48,7 @@ impl Origin {
 #[repr(C)]
 pub struct CurrentUrl {
     /// It is `None` while the URL is being read, so that a panic leaves nothing that looks whole.
-    origin: Option<Origin>,
+    basis: Option<Basis>,
     pub params: ParamWalk,
     pub candidates: Candidates,
     pub request: RequestUrl,
@@ -81,7 +81,7 @@ impl CurrentUrl {
     /// Makes this the current URL, unless it is already.
     #[inline(always)]
     pub fn update(&mut self, raw: RawUrl<'_>, hints: UrlHints, layout: &Layout) {
-        if !self.request.is_of(raw) || self.origin != Some(Origin::new(hints, layout)) {
+        if !self.request.is_of(raw) || self.basis != Some(Basis::new(hints, layout)) {
             self.replace(raw, hints, layout, |_| {});
         }
     }
@@ -95,7 +95,7 @@ impl CurrentUrl {
         layout: &Layout,
         mut visit: impl FnMut(Candidate),
     ) {
-        self.origin = None;
+        self.basis = None;
         self.params.forget_query();
         self.request.read(raw, layout.ignore_case);
         let Candidates { count, kept } = &mut self.candidates;
@@ -115,6 +115,6 @@ impl CurrentUrl {
                 },
             );
         }
-        self.origin = Some(Origin::new(hints, layout));
+        self.basis = Some(Basis::new(hints, layout));
     }
 }

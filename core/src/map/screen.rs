@@ -1,6 +1,6 @@
 //! The quick half of a check: starting its cache misses, and asking the filter, which clears most requests.
 
-use super::clear_agents::{AgentHash, ClearAgents};
+use super::agent_cache::{AgentCache, AgentHash};
 use super::kinds::Kinds;
 use super::memory::Memory;
 use super::network_key::{Family, V4, V6};
@@ -187,18 +187,18 @@ impl<M: Memory> Map<M> {
     }
 
     #[inline(always)]
-    fn screen_agent(&self, header: &[u8], generation: u64, clear: &mut ClearAgents) -> Option<u64> {
+    fn screen_agent(&self, header: &[u8], generation: u64, cache: &mut AgentCache) -> Option<u64> {
         let Map { memory, layout } = self;
         let last_added = memory.load(places::AGENT_LAST_ADDED);
         let hash = AgentHash::new(header, layout.secrets.seed, last_added);
-        if clear.contains(hash) {
+        if cache.contains(hash) {
             return Some(0);
         }
         let mut probes = 0;
         let mut any_hit = false;
         let steps = layout.prefixes.find_agents(
             memory,
-            clear.lower(header),
+            cache.lower(header),
             &layout.secrets,
             header.len(),
             |prefix| {
@@ -212,7 +212,7 @@ impl<M: Memory> Map<M> {
         }
         // While agents are being staged, some of their bits may not be seen yet.
         if last_added <= generation {
-            clear.insert(hash);
+            cache.insert(hash);
         }
         Some(probes)
     }

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::OnceLock;
 
-use bloom_blocklist_core::check::{CounterTable, Record};
+use bloom_blocklist_core::check::{CounterRow, CounterTable};
 use nginx_sys::*;
 
 use crate::ffi::module::{ModuleIndex, OK};
@@ -14,7 +14,7 @@ use crate::registry::Registry;
 pub static CORE_INDEX: ModuleIndex = ModuleIndex::new();
 
 /// The master maps these once, so that counts last through reloads.
-static RECORDS: OnceLock<&'static [Record]> = OnceLock::new();
+static ROWS: OnceLock<&'static [CounterRow]> = OnceLock::new();
 
 /// # Safety
 /// The cycle is live, and has loaded this module.
@@ -28,24 +28,23 @@ pub unsafe fn registry(cycle: *const ngx_cycle_t) -> *mut Registry {
 /// # Safety
 /// The log is live.
 pub unsafe fn map_counters(log: *mut ngx_log_t) -> Result<(), String> {
-    if RECORDS.get().is_some() {
+    if ROWS.get().is_some() {
         return Ok(());
     }
     let mut memory = ngx_shm_t {
         addr: ptr::null_mut(),
-        size: CounterTable::RECORDS * size_of::<Record>(),
+        size: CounterTable::ROWS * size_of::<CounterRow>(),
         name: ngx_str(b"bloom_blocklist"),
         log,
         exists: 0,
     };
-    // SAFETY: nginx maps so many zeroed, page-aligned bytes, which are never unmapped. A record is
+    // SAFETY: nginx maps so many zeroed, page-aligned bytes, which are never unmapped. A row is
     // only atomics, and is valid when zeroed.
     unsafe {
         if ngx_shm_alloc(&mut memory) != OK {
             return Err("cannot map the counters".to_owned());
         }
-        RECORDS
-            .get_or_init(|| std::slice::from_raw_parts(memory.addr.cast(), CounterTable::RECORDS));
+        ROWS.get_or_init(|| std::slice::from_raw_parts(memory.addr.cast(), CounterTable::ROWS));
     }
     Ok(())
 }
@@ -55,5 +54,5 @@ pub fn counters() -> CounterTable {
     // SAFETY: it is set before the worker starts, and never again in it. No two live workers share
     // one, not even an old and a new.
     let worker = unsafe { ngx_process_slot };
-    CounterTable::new(RECORDS.get().copied().unwrap_or_default(), worker as u64)
+    CounterTable::new(ROWS.get().copied().unwrap_or_default(), worker as u64)
 }

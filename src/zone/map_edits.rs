@@ -56,7 +56,7 @@ struct Delta<'a> {
 }
 
 /// The edits of the map that one change to one source calls for.
-pub(super) struct Effects {
+pub(super) struct MapEdits {
     policy: Policy,
     /// [`Delta`]s, encoded to keep a large change small.
     deltas: Vec<u8>,
@@ -67,7 +67,7 @@ pub(super) struct Effects {
     removes_geo: PerDatabase<bool>,
 }
 
-impl Effects {
+impl MapEdits {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
@@ -141,7 +141,7 @@ impl Effects {
         self.deltas.is_empty() && !self.needs_new_map
     }
 
-    /// Whether [`Effects::stage`] can make these edits in this map.
+    /// Whether [`MapEdits::stage`] can make these edits in this map.
     pub fn fit_in(&self, map: &MapWriter<WritableMapping>, source: &str) -> bool {
         !self.needs_new_map && map.has_room(source, &self.insertions)
     }

@@ -7,14 +7,14 @@ use super::memory::{GOLDEN_RATIO, spread};
 const PLACES: usize = 256;
 
 /// It remembers only that no entry matches, so it can never get a request refused.
-pub struct ClearAgents {
+pub struct AgentCache {
     /// Hashes of headers. Each has one place, which a later one may take.
     known: Box<[u64; PLACES]>,
     /// Room for a header in lower case.
     lowered: Vec<u8>,
 }
 
-impl Default for ClearAgents {
+impl Default for AgentCache {
     fn default() -> Self {
         Self {
             known: Box::new([0; PLACES]),
@@ -39,7 +39,7 @@ impl AgentHash {
     }
 }
 
-impl ClearAgents {
+impl AgentCache {
     #[inline(always)]
     pub fn contains(&self, hash: AgentHash) -> bool {
         self.known[spread(hash.0, PLACES)] == hash.0
