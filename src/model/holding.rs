@@ -18,7 +18,8 @@ const MAX_REASON_LEN: usize = 4096;
 pub enum Action {
     #[default]
     Block,
-    /// Overrides blocks of the entry's own kind.
+    /// Overrides blocks of the same value of a request. An allowed address also overrides the blocks
+    /// of its client's country, ASN and agent.
     Allow,
     /// Lets a client pass every check that looks at its address.
     Trust,
