@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use xxhash_rust::xxh3::xxh3_64;
-
+use super::reporter::RuleName;
 use super::zone::Zone;
 
 /// Where a check gets one kind of value from.
@@ -38,8 +37,7 @@ pub struct Check<X> {
 /// One `bloom_blocklist_report` directive.
 pub struct ReportTo<X> {
     pub(super) zone: Rc<Zone>,
-    pub(super) rule: String,
-    pub(super) rule_hash: u64,
+    pub(super) rule: RuleName,
     /// The request is not reported if this is empty or `0`.
     pub(super) condition: Option<X>,
 }
@@ -49,8 +47,7 @@ impl<X> ReportTo<X> {
     pub fn new(zone: Rc<Zone>, rule: &str, condition: Option<X>) -> Self {
         Self {
             zone,
-            rule: rule.to_owned(),
-            rule_hash: xxh3_64(rule.as_bytes()),
+            rule: RuleName::new(rule),
             condition,
         }
     }

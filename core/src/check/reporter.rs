@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::definition::ReportTo;
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::map::{Match, Subject};
 use crate::report::{Alarm, Cause, Exemption, Outbox, Repeat};
 
@@ -18,14 +19,30 @@ struct Spelling {
     text: String,
 }
 
+/// A rule's name, with the hash by which its repeated reports are known.
+#[derive(PartialEq)]
+pub(super) struct RuleName {
+    text: String,
+    hash: u64,
+}
+
+impl RuleName {
+    pub fn new(text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            hash: xxh3_64(text.as_bytes()),
+        }
+    }
+}
+
 /// Who made a request.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(super) struct Requester {
     pub client: Option<IpAddr>,
     pub exemption: Option<Exemption>,
 }
 
-impl Origin {
+impl Requester {
     fn repeat(self, cause: u64) -> Repeat {
         Repeat {
             cause,
@@ -56,11 +73,11 @@ impl Reporter {
         found: &Match,
         subject: &Subject<'_>,
         source: &str,
-        origin: Origin,
+        requester: Requester,
         now: u64,
     ) {
         let fingerprint = found.fingerprint();
-        let repeat = origin.repeat(fingerprint ^ (u64::from(found.attributes().source) << 32));
+        let repeat = requester.repeat(fingerprint ^ (u64::from(found.attributes().source) << 32));
         let spelling = &mut self.spellings[fingerprint as usize % SPELLINGS];
         self.outbox
             .add(repeat, found.is_for_request(), now, move || {
@@ -82,11 +99,11 @@ impl Reporter {
     }
 
     /// Reports a request to a rule. The query is left out, as it may hold a secret.
-    pub fn request<X>(&mut self, to: &ReportTo<X>, target: &[u8], origin: Origin, now: u64) {
+    pub fn request(&mut self, rule: &RuleName, target: &[u8], requester: Requester, now: u64) {
         let mut buffer = [0; MAX_PATH_LEN];
         let buffer = &mut buffer;
         self.outbox
-            .add(origin.repeat(to.rule_hash), true, now, move || {
+            .add(requester.repeat(rule.hash), true, now, move || {
                 let mut len = 0;
                 for (place, &byte) in buffer.iter_mut().zip(target) {
                     if b"?#;".contains(&byte) {
@@ -96,7 +113,7 @@ impl Reporter {
                     len += 1;
                 }
                 Cause::Rule {
-                    rule: &to.rule,
+                    rule: &rule.text,
                     path: str::from_utf8(&buffer[..len]).unwrap_or_default(),
                 }
             });

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::definition::ReportTo;
 use super::exchange::Exchange;
-use super::reporter::Origin;
+use super::reporter::Requester;
 use super::state::Decision;
 use crate::map::Client;
 use crate::report::Exemption;
@@ -27,12 +27,12 @@ pub(super) fn report_refusal<'r>(decision: &Decision<'r>, exchange: impl Exchang
         exchange.exemption()
     };
     let client = subject.address.or_else(|| exchange.client());
-    let origin = Origin {
+    let requester = Requester {
         client: client.map(Client::address),
         exemption,
     };
     zone.with_reporter(|reporter| {
-        reporter.refusal(found, subject, &source.name, origin, exchange.now())
+        reporter.refusal(found, subject, &source.name, requester, exchange.now())
     });
 }
 
@@ -47,12 +47,13 @@ pub fn report<'r, E: Exchange<'r>>(directives: &'r [Rc<ReportTo<E::Expression>>]
         if !is_met(to) || earlier.any(|other| other.has_same_rule(to) && is_met(other)) {
             continue;
         }
-        let origin = Origin {
+        let requester = Requester {
             client: exchange.client().map(Client::address),
             exemption: exchange.exemption(),
         };
         let target = exchange.url().map_or(&[][..], |url| url.target);
-        to.zone
-            .with_reporter(|reporter| reporter.request(to, target, origin, exchange.now()));
+        to.zone.with_reporter(|reporter| {
+            reporter.request(&to.rule, target, requester, exchange.now())
+        });
     }
 }

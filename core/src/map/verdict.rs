@@ -108,10 +108,10 @@ impl Match {
     /// Whether the entry is a URL, a pattern or an agent: something that a client chose to send.
     #[inline]
     pub(crate) fn is_for_request(&self) -> bool {
-        matches!(
-            self.part,
-            MatchedPart::Url(_) | MatchedPart::Pattern { .. } | MatchedPart::Agent { .. }
-        )
+        match self.part {
+            MatchedPart::Url(_) | MatchedPart::Pattern { .. } | MatchedPart::Agent { .. } => true,
+            MatchedPart::Network { .. } | MatchedPart::Geo(_) | MatchedPart::Token => false,
+        }
     }
 
     /// The canonical spelling of the entry, worked out from the subject that it was found for.
