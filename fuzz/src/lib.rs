@@ -7,7 +7,11 @@ use bloom_blocklist_core::map::{
     Attributes, Census, Effect, MapWriter, Memory, NEVER, Plan, Secrets,
 };
 
-pub const ENTRIES: [&str; 13] = ["**/x/.env", "**/*.php", "agent:some bot", "country:*",
+pub const ENTRIES: [&str; 13] = [
+    "**/x/.env",
+    "**/*.php",
+    "agent:some bot",
+    "country:*",
     "203.0.113.7",
     "198.51.0.0/17",
     "2001:db8::/33",
@@ -56,7 +60,9 @@ pub fn assert_round_trip(entry: Entry<'_>) {
     assert_eq!(Entry::from_key(&entry.to_key()), Some(entry));
     let spelling = entry.to_string();
     assert!(!spelling.contains(|c: char| c.is_control() || c == '"'));
-assert!(matches!(entry, Entry::Agent(_)) || spelling.bytes().all(|byte| byte.is_ascii_graphic()));
+    assert!(
+        matches!(entry, Entry::Agent(_)) || spelling.bytes().all(|byte| byte.is_ascii_graphic())
+    );
     Parsed::new(spelling.as_bytes())
         .unwrap()
         .for_each(|again| assert_eq!(again, entry, "{spelling}"));

@@ -55,7 +55,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let address = Some(client.parse::<std::net::IpAddr>().unwrap().into());
         let subject = Subject {
             address,
-            url: Some(RawUrl { host: host.as_bytes(), target: target.as_bytes() }), other_host: Some(b"b.example"), agent: Some(b"Some Bot/1"), geo: None,
+            url: Some(RawUrl {
+                host: host.as_bytes(),
+                target: target.as_bytes(),
+            }),
+            other_host: Some(b"b.example"),
+            agent: Some(b"Some Bot/1"),
+            geo: None,
             token: Some(hash_token(b"a")),
         };
         let _ = map.check(&subject, 0, &mut Scratch::default(), &mut Probes::default());

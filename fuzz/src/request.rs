@@ -12,10 +12,10 @@ static MAP: LazyLock<
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let subject = Subject {
-            url: RawUrl::split(text),
-            ..Subject::default()
-        };
-let scratch = &mut Scratch::default();
+        url: RawUrl::split(text),
+        ..Subject::default()
+    };
+    let scratch = &mut Scratch::default();
     let verdict = MAP
         .map()
         .check(&subject, 0, scratch, &mut Probes::default())
@@ -29,7 +29,8 @@ let scratch = &mut Scratch::default();
     );
 
     // A request's quick reading of a path agrees with an entry's thorough one.
-    if let Ok(Parsed::Url(url)) = Parsed::new(text) && let Some(raw) = subject.url
+    if let Ok(Parsed::Url(url)) = Parsed::new(text)
+        && let Some(raw) = subject.url
         && text.trim_ascii() == text
         && !text.contains(&b'*')
         && !text.starts_with(b"=")
@@ -37,7 +38,8 @@ let scratch = &mut Scratch::default();
         let url = url.as_url();
         let request = RequestUrl::new(raw, false);
         assert_eq!(
-            request.paths().next(), Some(url.path),
+            request.paths().next(),
+            Some(url.path),
             "{}",
             Entry::Url(url)
         );
