@@ -52,7 +52,7 @@ fn urls(args: &Args) {
     };
     arena.compare(&nginx, args, &case, false, request);
     arena.compare(&nginx, args, &format!("{case}, all listed"), true, request);
-    // With no realip to do, nginx leaves less time between the prefetch and the check.
+
     arena.compare(
         &nginx,
         args,

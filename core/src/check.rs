@@ -19,7 +19,7 @@ mod zone;
 
 pub use counters::{Counter, CounterRow, CounterTable, Totals};
 pub use definition::{Check, CheckSet, Input, Query, ReportTo};
-pub use engine::{begin_refusal, fail, is_due, matches, prefetch_address, prefetch_url, run};
+pub use engine::{begin_refusal, fail, is_due, matches, run};
 pub use exchange::{Exchange, NoMemory};
 pub use log::{Log, LogLevel};
 pub use reporting::report;

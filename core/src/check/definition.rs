@@ -57,7 +57,7 @@ impl<X> ReportTo<X> {
     }
 }
 
-/// A check with no variable in it. Its values are known early, and it is the case worth a quick way.
+/// A check with no variable in it. It is the case that is worth a quick way.
 pub(super) struct PlainCheck {
     pub zone: Rc<Zone>,
     pub has_address: bool,
@@ -89,9 +89,6 @@ impl<X> Check<X> {
     }
 }
 
-/// How many plain checks of one set are prefetched for.
-const PREFETCHED: usize = 4;
-
 /// The checks of one block of the configuration, those that it inherits first.
 ///
 /// Blocks share the checks that they inherit, so a check is known by its address.
@@ -99,8 +96,8 @@ const PREFETCHED: usize = 4;
 #[repr(C)]
 pub struct CheckSet<X> {
     checks: Vec<Rc<Check<X>>>,
-    /// The first plain ones again, where a request finds them without a further cache miss.
-    plain: [Option<PlainCheck>; PREFETCHED],
+    /// The only check again, if it is plain, where a request finds it without a further cache miss.
+    only_plain: Option<PlainCheck>,
 }
 
 impl<X> Default for CheckSet<X> {
@@ -111,9 +108,11 @@ impl<X> Default for CheckSet<X> {
 
 impl<X> CheckSet<X> {
     fn new(checks: Vec<Rc<Check<X>>>) -> Self {
-        let mut plain_checks = checks.iter().filter_map(|check| check.as_plain());
-        let plain = std::array::from_fn(|_| plain_checks.next());
-        Self { checks, plain }
+        let only_plain = match &checks[..] {
+            [only] => only.as_plain(),
+            _ => None,
+        };
+        Self { checks, only_plain }
     }
 
     /// These checks, and then some more.
@@ -142,14 +141,9 @@ impl<X> CheckSet<X> {
         self.iter().any(|own| std::ptr::eq(own, check))
     }
 
-    #[inline(always)]
-    pub(super) fn plain_checks(&self) -> impl Iterator<Item = &PlainCheck> {
-        self.plain.iter().map_while(Option::as_ref)
-    }
-
     /// The check, if there is just one and it is plain.
     #[inline(always)]
     pub(super) fn only_plain_check(&self) -> Option<&PlainCheck> {
-        self.plain[0].as_ref().filter(|_| self.checks.len() == 1)
+        self.only_plain.as_ref()
     }
 }

@@ -141,25 +141,6 @@ pub fn matches<'r, E: Exchange<'r>>(query: &'r Query<E::Expression>, exchange: E
     }
 }
 
-/// Starts the cache misses of checking a client. `guess` is asked only if a zone has addresses.
-#[inline(always)]
-pub fn prefetch_address<X>(checks: &CheckSet<X>, guess: impl Fn() -> Option<Client> + Copy) {
-    for check in checks.plain_checks().filter(|check| check.has_address) {
-        check.zone.prefetch_address(guess);
-    }
-}
-
-/// Starts the cache misses of checking the request's URL.
-#[inline(always)]
-pub fn prefetch_url<'r, E: Exchange<'r>>(checks: &CheckSet<E::Expression>, exchange: E) {
-    for check in checks.plain_checks().filter(|check| check.has_url) {
-        check.zone.prefetch_url(
-            #[inline(always)]
-            || exchange.url(),
-        );
-    }
-}
-
 /// `first_answer` is that of the first check, if [`run`] has asked already.
 #[inline(never)]
 fn run_due<'r, E: Exchange<'r>>(

@@ -7,8 +7,7 @@ use std::rc::Rc;
 use super::counters::{Counter, CounterRow, CounterTable};
 use super::log::{Log, LogLevel};
 use super::reporter::Reporter;
-use crate::entry::RawUrl;
-use crate::map::{Client, Follower, Map, Mapping, OpenError, Probes, Scratch};
+use crate::map::{Follower, Map, Mapping, OpenError, Probes, Scratch};
 use crate::report::Alarm;
 
 /// A source of a zone's entries.
@@ -185,20 +184,11 @@ impl Zone {
         Some(verdict)
     }
 
-    #[inline(always)]
-    pub(super) fn prefetch_address(&self, guess: impl FnOnce() -> Option<Client>) {
-        let Reader { follower, scratch } = &mut *self.reader.borrow_mut();
-        if let Some(map) = follower.map() {
-            map.prefetch_address(guess, scratch);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch_url<'a>(&self, url: impl FnOnce() -> Option<RawUrl<'a>>) {
-        let Reader { follower, scratch } = &mut *self.reader.borrow_mut();
-        if let Some(map) = follower.map() {
-            map.prefetch_url(url, scratch);
-        }
+    /// Whether a report could lead to a ban.
+    #[inline]
+    pub(super) fn has_rules(&self) -> bool {
+        let reader = self.reader.borrow();
+        reader.follower.map().is_some_and(Map::has_rules)
     }
 
     #[inline(always)]

@@ -19,6 +19,9 @@ pub const ENDING_LENGTHS: usize = 24;
 /// The generation that last added an agent, or that is about to.
 pub const AGENT_LAST_ADDED: usize = 25;
 
+/// Not zero if the zone has rules. It only tells workers whether their reports are in a hurry.
+pub const HAS_RULES: usize = 26;
+
 pub const HEARTBEAT: usize = 32;
 
 /// A byte for each IPv4 /16, and a word for each hash of an IPv6 /32: the levels used there.

@@ -21,8 +21,9 @@ impl<M: Memory> Map<M> {
         scratch: &mut Scratch,
         probes: &mut Probes,
     ) -> Result<Verdict, Unfinished> {
-        // If the caller could not guess the client sooner, its cache misses can still overlap each other.
-        self.prefetch_address(|| subject.address, scratch);
+        if let Some(client) = subject.address {
+            self.prefetch_client(client, scratch.hit_rate.is_high());
+        }
         if !scratch.hit_rate.is_flood()
             && let Some(count) = self.screen(subject, scratch)
         {

@@ -11,15 +11,13 @@ use crate::entry::{RawUrl, RequestUrl};
 /// How many candidates are kept. A URL with more is walked again.
 const KEPT: usize = 32;
 
-/// A reader's working memory. Reusing one spares allocations, and lets a check go on from the work of
-/// its prefetch. It may serve any number of maps.
+/// A reader's working memory. Reusing one spares allocations, and lets the exact lookup go on from the
+/// work of the screen. It may serve any number of maps.
 #[derive(Default)]
 // The order is kept so that what every check reads comes first.
 #[repr(C)]
 pub struct Scratch {
     pub(super) hit_rate: HitRate,
-    /// The low bits of the last client that was prefetched for.
-    pub(super) prefetched_client: u32,
     pub(super) url: CurrentUrl,
     pub(super) agents: AgentCache,
 }

@@ -6,7 +6,7 @@ use super::memory::Memory;
 use super::network_key::{Family, V4, V6};
 use super::param_trie;
 use super::places;
-use super::scratch::{CurrentUrl, Scratch};
+use super::scratch::Scratch;
 use super::subject::{Client, Subject};
 use super::table::TableId;
 use super::text_key::TextKind;
@@ -19,22 +19,9 @@ const PREFETCHED_LEVELS: usize = 6;
 const LIKELY_LEVELS: usize = 3;
 
 impl<M: Memory> Map<M> {
-    /// Starts fetching what a check of a client will read, so that the cache misses overlap each other
-    /// and the caller's other work. `client` is asked only if the zone has addresses.
+    /// Starts fetching what a check of a client will read, so that the cache misses overlap each other.
     #[inline(always)]
-    pub fn prefetch_address(&self, client: impl FnOnce() -> Option<Client>, scratch: &mut Scratch) {
-        let levels = V4::levels_in_use(&self.memory).0 | self.memory.load(places::V6_LEVELS);
-        if levels != 0
-            && let Some(client) = client()
-            && scratch.prefetched_client != client.bits() as u32
-        {
-            scratch.prefetched_client = client.bits() as u32;
-            self.prefetch_client(client, scratch.hit_rate.is_high());
-        }
-    }
-
-    #[inline(never)]
-    fn prefetch_client(&self, client: Client, expect_hit: bool) {
+    pub(super) fn prefetch_client(&self, client: Client, expect_hit: bool) {
         if client.is_v6 {
             self.prefetch_levels(V6(client.bits()), expect_hit);
         } else {
@@ -45,38 +32,17 @@ impl<M: Memory> Map<M> {
     /// This does not wait for the level hint, because misses side by side cost little more than one.
     #[inline(always)]
     fn prefetch_levels<A: Family>(&self, address: A, expect_hit: bool) {
-        self.memory.prefetch(address.hint_word());
-        for (index, level) in (0..PREFETCHED_LEVELS).zip(A::levels_in_use(&self.memory)) {
+        let levels = A::levels_in_use(&self.memory);
+        if levels.0 != 0 {
+            self.memory.prefetch(address.hint_word());
+        }
+        for (index, level) in (0..PREFETCHED_LEVELS).zip(levels) {
             let anchor = address.anchor(A::anchor_len(level), &self.layout.secrets);
             self.prefetch(
                 anchor.table,
                 anchor.hash,
                 expect_hit && index < LIKELY_LEVELS,
             );
-        }
-    }
-
-    /// Does for a URL what [`Map::prefetch_address`] does for a client. A check that is given the same
-    /// scratch need not hash the URL again.
-    #[inline(always)]
-    pub fn prefetch_url<'a>(
-        &self,
-        url: impl FnOnce() -> Option<RawUrl<'a>>,
-        scratch: &mut Scratch,
-    ) {
-        if let Some(hints) = UrlHints::read(&self.memory)
-            && let Some(url) = url()
-        {
-            let expect_hit = scratch.hit_rate.is_high();
-            scratch.url.replace(url, hints, &self.layout, |candidate| {
-                if candidate.with_params {
-                    self.layout
-                        .table(TableId::ParamTrie)
-                        .prefetch(&self.memory, candidate.hash.0);
-                } else {
-                    self.prefetch(TableId::Digest, candidate.hash.0, expect_hit);
-                }
-            });
         }
     }
 
@@ -118,7 +84,7 @@ impl<M: Memory> Map<M> {
                     if subject.other_host.is_some() {
                         return None;
                     }
-                    probes += self.screen_url(url, hints, &mut scratch.url)?;
+                    probes += self.screen_url(url, hints, scratch)?;
                 }
                 if Kinds::read(&self.memory).has_any(Kinds::ALL) {
                     probes += self.screen_other_kinds(subject, generation, scratch)?;
@@ -219,13 +185,15 @@ impl<M: Memory> Map<M> {
 
     /// This is kept out of line, so that a zone of addresses runs through as little code as can be.
     #[inline(never)]
-    fn screen_url(
-        &self,
-        url: RawUrl<'_>,
-        hints: UrlHints,
-        current: &mut CurrentUrl,
-    ) -> Option<u64> {
-        current.update(url, hints, &self.layout);
+    fn screen_url(&self, url: RawUrl<'_>, hints: UrlHints, scratch: &mut Scratch) -> Option<u64> {
+        let expect_hit = scratch.hit_rate.is_high();
+        let current = &mut scratch.url;
+        // Each cache miss starts as soon as its hash is known, and overlaps the hashing of the rest.
+        current.replace(url, hints, &self.layout, |candidate| {
+            if !candidate.with_params {
+                self.prefetch(TableId::Digest, candidate.hash.0, expect_hit);
+            }
+        });
         let mut probes = 0;
         for candidate in current.candidates.all()? {
             let hit = if candidate.with_params {

@@ -84,6 +84,12 @@ impl<M: Memory> Map<M> {
         Kinds::read(&self.memory).has_any(Kinds::AGENT)
     }
 
+    /// Whether the updater has rules for the zone, which wait for reports.
+    #[inline]
+    pub(crate) fn has_rules(&self) -> bool {
+        self.memory.load(places::HAS_RULES) != 0
+    }
+
     /// How many changes have been published.
     #[inline]
     pub fn generation(&self) -> u64 {

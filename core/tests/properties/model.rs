@@ -287,9 +287,7 @@ fn compare(
         url,
         ..client_alone
     };
-    if rng.bool() {
-        map.prefetch_url(|| url, scratch);
-    }
+
     let verdict = map
         .check(&subject, now, scratch, &mut Probes::default())
         .unwrap();

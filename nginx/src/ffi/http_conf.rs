@@ -11,9 +11,6 @@ use super::module::{ModuleIndex, element};
 
 pub static HTTP_INDEX: ModuleIndex = ModuleIndex::new();
 
-/// How many kinds of header line are prefetched on.
-pub const PREFETCH_LINES: usize = 4;
-
 /// The module's main configuration. Each hook fills in its part as it is installed.
 #[derive(Default)]
 pub struct HttpConf {
@@ -21,7 +18,6 @@ pub struct HttpConf {
     pub hidden: Option<HiddenVariables>,
     /// A handler of a rewrite phase is running, and will return to this module.
     pub in_rewrite_handler: Cell<bool>,
-    pub prefetch: Prefetch,
     pub realip: Option<Realip>,
     /// A request can leave some location before its checks have run.
     pub needs_location_tracking: bool,
@@ -37,17 +33,6 @@ pub struct HttpConf {
 pub struct HiddenVariables {
     pub state: usize,
     pub noted_location: usize,
-}
-
-/// What the prefetch remembers from one header line, or one request, to the next.
-#[derive(Default)]
-pub struct Prefetch {
-    /// The last request named its client in a header, so this one's peer is likely a proxy too.
-    pub was_forwarded: Cell<bool>,
-    /// No guess could be made at the client of the last request.
-    pub client_is_unknown: Cell<bool>,
-    /// nginx's own handler of each line.
-    pub handlers: [ngx_http_header_handler_pt; PREFETCH_LINES],
 }
 
 /// nginx's realip module.

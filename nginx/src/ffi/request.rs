@@ -121,16 +121,6 @@ impl<'r> Request<'r> {
         })
     }
 
-    /// The client that the PROXY protocol named.
-    #[inline]
-    pub fn proxied_client(self) -> Option<&'r [u8]> {
-        // SAFETY: a live request has a live connection, which owns the text.
-        unsafe {
-            let header = (*self.get().connection).proxy_protocol.as_ref()?;
-            Some(bytes(header.src_addr))
-        }
-    }
-
     #[inline(always)]
     fn hidden(self, which: fn(HiddenVariables) -> usize) -> Option<*mut *mut u8> {
         let index = which(self.http_conf().hidden?);

@@ -9,7 +9,6 @@ mod filters;
 mod location;
 mod log;
 mod metrics;
-mod prefetch;
 mod realip;
 mod refusal;
 mod rewrite;
@@ -157,8 +156,8 @@ fn install(conf: Conf<'_>) -> ConfResult<()> {
             error_page::add_variable(conf)?;
             location::install(&mut *core)?;
         }
-        prefetch::install(conf, &mut own.prefetch, &raw mut (*core).headers_in_hash)
     }
+    Ok(())
 }
 
 /// The main configurations of a cycle's `http` block, if that has zones.

@@ -8,7 +8,6 @@
 use bloom_blocklist_core::check::Exchange;
 use nginx_sys::*;
 
-use super::prefetch;
 use super::refusal::{self, CLOSE};
 use crate::ffi::module::{AGAIN, DECLINED, DONE, ERROR, OK};
 use crate::ffi::request::Request;
@@ -56,7 +55,6 @@ unsafe extern "C" fn checker(
     // SAFETY: nginx has just passed it.
     let request = unsafe { Request::new(r) };
     let http_conf = request.http_conf();
-    prefetch::after_realip(request);
 
     http_conf.in_rewrite_handler.set(true);
     // SAFETY: this is the call that nginx would have made.
