@@ -184,6 +184,7 @@ impl Published {
             self.allocate(&file, words)
         })?;
         writer.set_heartbeat(clock::now());
+        writer.set_has_rules(!config.rules.is_empty());
         let id = FileId::of(&file.metadata()?);
         Ok(NewMap {
             map: MapFile {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::entry::RequestUrl;
 use crate::map::{Match, Subject};
 use crate::report::{Alarm, Cause, Exemption, Outbox, Repeat};
 
@@ -56,6 +57,8 @@ impl Requester {
 pub(super) struct Reporter {
     pub outbox: Outbox,
     spellings: Vec<Spelling>,
+    /// Room to read a URL in, so that spelling its entry allocates nothing.
+    url: RequestUrl,
 }
 
 impl Reporter {
@@ -63,6 +66,7 @@ impl Reporter {
         Self {
             outbox: Outbox::new(map_path, alarm),
             spellings: vec![Spelling::default(); SPELLINGS],
+            url: RequestUrl::default(),
         }
     }
 
@@ -74,28 +78,31 @@ impl Reporter {
         subject: &Subject<'_>,
         source: &str,
         requester: Requester,
+        zone_has_rules: bool,
         now: u64,
     ) {
         let fingerprint = found.fingerprint();
         let repeat = requester.repeat(fingerprint ^ (u64::from(found.attributes().source) << 32));
+        let may_ban = zone_has_rules && found.is_for_request();
+        let url = &mut self.url;
         let spelling = &mut self.spellings[fingerprint as usize % SPELLINGS];
-        self.outbox
-            .add(repeat, found.is_for_request(), now, move || {
-                // The updater spells these, since a flood may meet millions of them.
-                if let Some(prefix_len) = found.network_len() {
-                    return Cause::Network { source, prefix_len };
-                }
-                if spelling.fingerprint != Some(fingerprint) {
-                    spelling.text = found.entry(subject);
-                    spelling.fingerprint = Some(fingerprint);
-                }
-                let Spelling { text: entry, .. } = spelling;
-                if found.is_for_request() {
-                    Cause::Request { source, entry }
-                } else {
-                    Cause::Other { source, entry }
-                }
-            });
+        self.outbox.add(repeat, may_ban, now, move || {
+            // The updater spells these, since a flood may meet millions of them.
+            if let Some(prefix_len) = found.network_len() {
+                return Cause::Network { source, prefix_len };
+            }
+            if spelling.fingerprint != Some(fingerprint) {
+                spelling.text.clear();
+                found.write_entry(subject, url, &mut spelling.text);
+                spelling.fingerprint = Some(fingerprint);
+            }
+            let Spelling { text: entry, .. } = spelling;
+            if found.is_for_request() {
+                Cause::Request { source, entry }
+            } else {
+                Cause::Other { source, entry }
+            }
+        });
     }
 
     /// Reports a request to a rule. The query is left out, as it may hold a secret.

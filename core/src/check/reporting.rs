@@ -32,7 +32,14 @@ pub(super) fn report_refusal<'r>(decision: &Decision<'r>, exchange: impl Exchang
         exemption,
     };
     zone.with_reporter(|reporter| {
-        reporter.refusal(found, subject, &source.name, requester, exchange.now())
+        reporter.refusal(
+            found,
+            subject,
+            &source.name,
+            requester,
+            zone.has_rules(),
+            exchange.now(),
+        )
     });
 }
 

@@ -130,13 +130,14 @@ impl<'a> Url<'a> {
         }
     }
 
-    /// The spelling of the entry that has these parts.
+    /// Appends the spelling of the entry that has these parts.
     pub(crate) fn spell<'p>(
         host: &[u8],
         path: &[u8],
         params: impl Iterator<Item = &'p [u8]>,
         variant: UrlVariant,
-    ) -> String {
+        out: &mut String,
+    ) -> fmt::Result {
         let mut counted = Vec::new();
         for param in params {
             put_counted(&mut counted, param);
@@ -148,7 +149,7 @@ impl<'a> Url<'a> {
             exact: variant.exact,
             params: &counted,
         };
-        url.to_string()
+        write!(out, "{url}")
     }
 }
 

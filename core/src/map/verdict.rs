@@ -1,12 +1,13 @@
 //! What a check finds, and the rule that turns that into a verdict.
 
+use std::fmt::{self, Write};
 use std::ops::Range;
 
 use ipnet::IpNet;
 
 use super::attributes::{Attributes, Effect, PackedAttributes};
 use super::subject::Subject;
-use crate::entry::{Agent, Entry, GeoLabel, Params, Pattern, RawUrl, RequestUrl, Url, UrlVariant};
+use crate::entry::{Agent, Entry, GeoLabel, Params, Pattern, RequestUrl, Url, UrlVariant};
 
 /// What a zone says of the values of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,41 +117,56 @@ impl Match {
 
     /// The canonical spelling of the entry, worked out from the subject that it was found for.
     pub fn entry(&self, subject: &Subject<'_>) -> String {
-        self.spell(subject).unwrap_or_default()
+        let mut text = String::new();
+        self.write_entry(subject, &mut RequestUrl::default(), &mut text);
+        text
     }
 
-    fn spell(&self, subject: &Subject<'_>) -> Option<String> {
-        Some(match self.part {
+    /// Appends that spelling to `out`, with `url` as room to work in. With another subject than the one
+    /// that it was found for, it may give `None`.
+    pub(crate) fn write_entry(
+        &self,
+        subject: &Subject<'_>,
+        url: &mut RequestUrl,
+        out: &mut String,
+    ) -> Option<()> {
+        let written = match self.part {
             MatchedPart::Network { prefix_len } => {
                 let net = IpNet::new(subject.address?.address(), prefix_len).ok()?;
-                Entry::Address(net.trunc()).to_string()
+                write!(out, "{}", Entry::Address(net.trunc()))
             }
-            MatchedPart::Token => Entry::Token(&subject.token?).to_string(),
-            MatchedPart::Geo(label) => label.to_string(),
+            MatchedPart::Token => write!(out, "{}", Entry::Token(&subject.token?)),
+            MatchedPart::Geo(label) => write!(out, "{label}"),
             MatchedPart::Agent { span, any_case } => {
                 let mut text = span.of(subject.agent?)?.to_vec();
                 if any_case {
                     text.make_ascii_lowercase();
                 }
-                Agent::new(&text).ok()?.to_string()
+                write!(out, "{}", Agent::new(&text).ok()?)
             }
             MatchedPart::Pattern {
                 span,
                 reading,
                 ignore_case,
             } => {
-                let url = RequestUrl::new(subject.url?, ignore_case);
-                Pattern::unchecked(span.of(url.path(reading.into()).text())?).to_string()
+                url.read(subject.url?, ignore_case);
+                let bytes = span.of(url.path(reading.into()).text())?;
+                write!(out, "{}", Pattern::unchecked(bytes))
             }
-            MatchedPart::Url(part) if part.under_other_host => {
-                self.spell_url(part, subject.other_url()?)
+            MatchedPart::Url(part) => {
+                let raw = if part.under_other_host {
+                    subject.other_url()?
+                } else {
+                    subject.url?
+                };
+                url.read(raw, part.ignore_case);
+                self.write_url(part, url, out)
             }
-            MatchedPart::Url(part) => self.spell_url(part, subject.url?),
-        })
+        };
+        written.ok()
     }
 
-    fn spell_url(&self, part: UrlPart, raw: RawUrl<'_>) -> String {
-        let url = RequestUrl::new(raw, part.ignore_case);
+    fn write_url(&self, part: UrlPart, url: &RequestUrl, out: &mut String) -> fmt::Result {
         let reading = usize::from(part.reading);
         let (host, path) = url.reading(reading).text().split_at(url.host_len());
         let mut params = Params::default();
@@ -162,6 +178,7 @@ impl Match {
             &path[..part.path_len as usize],
             self.params.iter().flatten().map(|&index| params.get(index)),
             part.variant,
+            out,
         )
     }
 }

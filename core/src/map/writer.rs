@@ -192,6 +192,11 @@ impl<M: Memory> MapWriter<M> {
         self.map.memory.store(places::HEARTBEAT, now);
     }
 
+    /// Tells workers whether a rule waits for their reports. If none does, they send them less often.
+    pub fn set_has_rules(&self, has_rules: bool) {
+        self.map.memory.store(places::HAS_RULES, has_rules.into());
+    }
+
     /// Tells readers to look for a new file at the map's path.
     pub fn mark_moving(&self) {
         file::mark_moving(&self.map.memory);

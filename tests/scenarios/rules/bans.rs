@@ -153,9 +153,17 @@ fn limit_req_gets_a_client_banned_but_a_request_whose_header_is_unread_does_not(
 #[test]
 fn a_rule_comes_and_goes_with_a_reload_and_its_bans_stay() {
     let (site, _updater) = with_trap("");
-    let nginx = Nginx::plain(&site);
+        let nginx = Nginx::plain(&site);
+    // Word 26 of the map tells workers to hurry with their reports.
+    let says_it_has_rules = || {
+        let map = std::fs::read(site.path("run/edge.map")).unwrap();
+        map[26 * 8..27 * 8] != [0; 8]
+    };
+    assert!(!says_it_has_rules());
     site.configure("", SCANNER);
     site.ok("reload");
+    assert!(says_it_has_rules());
+
     nginx.get("203.0.113.1", "/.env");
     await_ban(&nginx, "203.0.113.1");
 
