@@ -153,7 +153,7 @@ fn limit_req_gets_a_client_banned_but_a_request_whose_header_is_unread_does_not(
 #[test]
 fn a_rule_comes_and_goes_with_a_reload_and_its_bans_stay() {
     let (site, _updater) = with_trap("");
-        let nginx = Nginx::plain(&site);
+    let nginx = Nginx::plain(&site);
     // Word 26 of the map tells workers to hurry with their reports.
     let says_it_has_rules = || {
         let map = std::fs::read(site.path("run/edge.map")).unwrap();
